@@ -1,0 +1,53 @@
+#include "options.h"
+#include "text.h"
+
+namespace octavo::cli {
+namespace {
+
+struct Convert {
+  Common common;
+  ProfileFlags shapes;
+  PreprocessFlags preprocess;
+  std::filesystem::path model;
+  BuildOptions options;
+  bool int8 = false;
+
+  void run() {
+    static_cast<LoadOptions&>(options) = common.load_options();
+    options.precision = int8 ? Precision::INT8 : Precision::FP32;
+    options.profiles = shapes.profiles();
+    options.preprocess = preprocess.recipe();
+    ProgressBar bar;
+    if (!common.quiet) options.progress = [&](std::int64_t done, std::int64_t total) { bar.update(done, total); };
+
+    const Json report = Json::parse(build(model, options).report());
+    if (!common.quiet) log_line(fmt::format("wrote the engine {}", options.output.string()));
+    if (common.json) {
+      print_json(report);
+    } else if (!common.quiet) {
+      print_report(report, common.verbose);
+    }
+  }
+};
+
+}  // namespace
+
+void add_convert(CLI::App& app) {
+  const auto state = std::make_shared<Convert>();
+  BuildOptions& options = state->options;
+  CLI::App& command = *app.add_subcommand("convert", "Build an engine from an ONNX model")->callback([state] { state->run(); });
+  command.add_option("model", state->model, "The ONNX file")->required();
+  command.add_option("-o,--output", options.output, "The engine file to write")->required();
+  command.add_flag("--int8", state->int8, "Quantize; needs data or a cache");
+  command.add_option("--images", options.images, "Calibrate on the JPEG and PNG photos under this folder")->group("Calibration");
+  command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz or .npy files")->group("Calibration");
+  command.add_option("--max-samples", options.max_samples, "Use no more than this many")->check(CLI::PositiveNumber)->group("Calibration");
+  command.add_option("--calibration-cache", options.cache, "Written if there is data, and read if there is none")->group("Calibration");
+  command.add_option("--target", options.targets, "Also compile kernels for this GPU, such as sm_87; repeatable")->allow_extra_args(false);
+  state->shapes.add_to(command);
+  state->preprocess.add_to(command);
+  state->common.add_device_flags(command);
+  state->common.add_output_flags(command);
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,51 @@
+// The flags that commands share.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "octavo/octavo.h"
+
+namespace octavo::cli {
+
+struct Common {
+  std::string device;
+  int threads = 0;
+  bool json = false, verbose = false, quiet = false;
+
+  void add_output_flags(CLI::App& command);
+  void add_device_flags(CLI::App& command);
+  LoadOptions load_options() const;
+};
+
+/// Reads Polygraphy's "name:[1,3,640,640]", or "name:1x3x640x640". The name may be left out, or hold colons.
+Shapes parse_shapes(const std::vector<std::string>& words, const std::string& flag);
+
+class ProfileFlags {
+ public:
+  void add_to(CLI::App& command);
+  std::vector<Profile> profiles() const;
+
+ private:
+  // For smallest, usual and largest: one list of words for each time that the flag is given.
+  std::array<std::vector<std::vector<std::string>>, 3> corners_;
+};
+
+class PreprocessFlags {
+ public:
+  void add_to(CLI::App& command);
+  /// Nothing if no flag was given.
+  std::optional<Preprocess> recipe() const;
+
+ private:
+  CLI::App* group_ = nullptr;
+  std::string name_, size_, fit_, order_;
+  std::optional<float> crop_, pad_, divisor_;
+  std::vector<float> mean_, std_;
+};
+
+void add_convert(CLI::App& app);
+void add_run(CLI::App& app);
+void add_bench(CLI::App& app);
+void add_inspect(CLI::App& app);
+
+}  // namespace octavo::cli

@@ -1,0 +1,69 @@
+#include "text.h"
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace octavo::cli {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+}  // namespace
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7F; }, '?');
+  return text;
+}
+
+void log_line(const std::string& line) { fmt::print(stderr, "{}{}\n", on_terminal() ? kEraseLine : "", printable(line)); }
+
+void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+std::string shape_text(const Json& shape) {
+  if (shape.is_null()) return "any shape";
+  std::vector<std::string> sizes;
+  for (const Json& size : shape) sizes.push_back(size < 0 ? "?" : size.dump());
+  return fmt::format("[{}]", fmt::join(sizes, ","));
+}
+
+std::string bytes_text(double bytes) {
+  return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
+}
+
+void print_calibration(const Json& report) {
+  if (!report.contains("input_ranges")) return;
+  print_line("calibration: {} samples, {}", report.at("samples").dump(), report.at("method").get<std::string>());
+  for (const auto& [name, range] : report.at("input_ranges").items()) {
+    print_line("  {} {} ranged from {:.4g} to {:.4g}", name, shape_text(range.at("shape")), range.at("min").get<double>(), range.at("max").get<double>());
+  }
+  if (!report.at("preprocess").is_null()) print_line("  preprocessing: {}", report.at("preprocess").dump());
+}
+
+void print_report(const Json& report, bool verbose) {
+  print_calibration(report);
+  const bool is_int8 = report.at("precision") == "int8";
+  print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8", 100 * report.at("int8_share").get<double>()) : "fp32");
+  for (const Json& layer : report.at("layers")) {
+    if (!verbose && (!is_int8 || layer.at("precision") == "int8")) continue;
+    print_line("  {} {} ({}){}", layer.at("precision").get<std::string>(), layer.at("name").get<std::string>(), layer.at("op").get<std::string>(),
+               layer.contains("reason") ? ": " + layer.at("reason").get<std::string>() : "");
+  }
+}
+
+void ProgressBar::update(std::int64_t done, std::int64_t total) {
+  const Clock::time_point now = Clock::now();
+  if (!on_terminal() || (now - drawn_ < std::chrono::milliseconds(100) && done != total)) return;
+  drawn_ = now;
+  const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
+  constexpr std::int64_t kWidth = 30;
+  const std::string text = total == 0 ? fmt::format("{} samples, {:.1f}/s", done, rate)
+                                      : fmt::format("[{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left", std::string(done * kWidth / total, '#'), kWidth,
+                                                    done, total, rate, static_cast<double>(total - done) / rate);
+  fmt::print(stderr, "{}calibrating {}", kEraseLine, text);
+}
+
+}  // namespace octavo::cli

@@ -1,0 +1,8 @@
+// The whole public interface. docs/cpp.md is the guide.
+#pragma once
+
+#include "octavo/build.h"
+#include "octavo/data.h"
+#include "octavo/engine.h"
+#include "octavo/tensor.h"
+#include "octavo/tools.h"

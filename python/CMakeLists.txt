@@ -1,0 +1,20 @@
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN octavo native.cc arrays.cc)
+target_link_libraries(_native PRIVATE octavo)
+
+if(SKBUILD)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS _native octavo LIBRARY DESTINATION octavo)
+  install(TARGETS octavo_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+else()
+  # Makes <build>/python importable as it stands.
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY octavo)
+  file(GLOB modules CONFIGURE_DEPENDS octavo/*.py)
+  file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/octavo")
+  foreach(module IN LISTS modules)
+    cmake_path(GET module FILENAME name)
+    file(CREATE_LINK "${module}" "${CMAKE_CURRENT_BINARY_DIR}/octavo/${name}" SYMBOLIC)
+  endforeach()
+endif()

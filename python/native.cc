@@ -1,0 +1,129 @@
+// octavo._native: the public C++ interface, one for one. The package's Python files give it its manners.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "octavo/octavo.h"
+
+namespace nb = nanobind;
+
+namespace octavo::python {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Preprocess>(module, "Preprocess")
+      .def(nb::init<>())
+      .def_static("named", &Preprocess::named)
+      .def("set_fit", [](Preprocess& recipe, std::string_view name) { recipe.fit = Preprocess::fit_named(name); })
+      .def_rw("height", &Preprocess::height)
+      .def_rw("width", &Preprocess::width)
+      .def_rw("crop", &Preprocess::crop)
+      .def_rw("pad", &Preprocess::pad)
+      .def_rw("bgr", &Preprocess::bgr)
+      .def_rw("scale", &Preprocess::scale)
+      .def_rw("mean", &Preprocess::mean)
+      .def_rw("std", &Preprocess::std);
+
+  nb::class_<ShapeRange>(module, "ShapeRange").def(nb::init<Shape, Shape, Shape>());
+
+  nb::class_<LoadOptions>(module, "LoadOptions")
+      .def(nb::init<>())
+      .def("set_device", [](LoadOptions& options, std::string_view name) { options.device = Device::parse(name); })
+      .def_rw("threads", &LoadOptions::threads)
+      .def_rw("log", &LoadOptions::log);
+
+  nb::class_<BuildOptions, LoadOptions>(module, "BuildOptions")
+      .def(nb::init<>())
+      .def("set_int8", [](BuildOptions& options) { options.precision = Precision::INT8; })
+      .def_rw("input_files", &BuildOptions::input_files)
+      .def_rw("images", &BuildOptions::images)
+      .def_rw("preprocess", &BuildOptions::preprocess)
+      .def_rw("max_samples", &BuildOptions::max_samples)
+      .def_rw("cache", &BuildOptions::cache)
+      .def_rw("profiles", &BuildOptions::profiles)
+      .def_rw("targets", &BuildOptions::targets);
+}
+
+Engine build_with_batches(const std::filesystem::path& model, BuildOptions options, const nb::object& next_batch) {
+  if (!next_batch.is_none()) {
+    options.calibration = [&](const std::vector<std::string>& names) -> std::optional<Tensors> {
+      const nb::gil_scoped_acquire held;
+      const nb::object batch = next_batch(names);
+      return batch.is_none() ? std::nullopt : std::optional(to_tensors(batch));
+    };
+  }
+  options.progress = [](std::int64_t, std::int64_t) {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  return without_gil([&] { return build(model, options); });
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
+      .def_prop_ro("shape", [](const TensorInfo& info) { return info.any_rank ? std::nullopt : std::optional(info.shape); });
+
+  nb::class_<Context>(module, "Context")
+      .def("output_shapes", &Context::output_shapes, WithoutGil())
+      .def("run", [](Context& context, const nb::dict& inputs, const nb::dict& outputs, std::uintptr_t stream) {
+        const Tensors from = to_tensors(inputs), to = to_tensors(outputs, /*writable=*/true);
+        without_gil([&] { context.run(from, to, reinterpret_cast<void*>(stream)); });  // NOLINT(performance-no-int-to-ptr)
+      });
+
+  nb::class_<Engine>(module, "Engine")
+      .def("inputs", &Engine::inputs, nb::rv_policy::copy)
+      .def("outputs", &Engine::outputs, nb::rv_policy::copy)
+      .def("metadata", &Engine::metadata)
+      .def("report", &Engine::report)
+      .def("device", [](const Engine& engine) { return engine.device().name(); })
+      .def("hardware", &Engine::device_description)
+      .def("context", &Engine::context)
+      .def("save", &Engine::save, WithoutGil())
+      .def("export_onnx", &Engine::export_onnx, WithoutGil())
+      .def("serialize", [](const Engine& engine) {
+        const std::string bytes = without_gil([&] { return engine.serialize(); });
+        return nb::bytes(bytes.data(), bytes.size());
+      })
+      .def("run", [](const Engine& engine, const nb::dict& inputs) {
+        const Tensors given = to_tensors(inputs), results = without_gil([&] { return engine.run(given); });
+        nb::dict outputs;
+        for (const TensorInfo& info : engine.outputs()) outputs[info.name.c_str()] = to_array(results.at(info.name));
+        return outputs;
+      });
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  bind_options(module);
+  bind_engine(module);
+  module.def("version", &version);
+  module.def("build", &build_with_batches, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("load", &load, WithoutGil());
+  module.def("deserialize", [](const nb::bytes& bytes, const LoadOptions& options) {
+    const std::string_view view(bytes.c_str(), bytes.size());
+    return without_gil([&] { return deserialize(view, options); });
+  });
+  module.def("inspect", &inspect, WithoutGil());
+  module.def("load_photo", [](const std::filesystem::path& path, const Preprocess& recipe, const Shape& shape) {
+    return to_array(without_gil([&] { return load_photo(path, recipe, {"photo", DType::Float32, shape}); }));
+  });
+}
+
+}  // namespace octavo::python

@@ -1,0 +1,11 @@
+"""Compiles ONNX models to FP32 and INT8 engines, and runs them on an NVIDIA GPU or the CPU."""
+
+from . import _native
+from ._build import build
+from ._engine import Context, Engine, TensorInfo, inspect, load
+from ._native import Error
+from ._photos import Preprocess, load_photo
+
+Error.__module__ = __name__
+__version__ = _native.version()
+__all__ = ["Context", "Engine", "Error", "Preprocess", "TensorInfo", "build", "inspect", "load", "load_photo"]

@@ -1,0 +1,90 @@
+"""Building engines."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from . import _arrays, _native, _photos
+from ._engine import Engine, Path, with_device
+from ._native import Error
+
+Shape = Sequence[int]
+Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
+
+
+def _to_range(name: str, given: Any) -> _native.ShapeRange:
+    try:
+        corners = [given] * 3 if all(hasattr(size, "__index__") for size in given) else given
+        smallest, usual, largest = ([size.__index__() for size in shape] for shape in corners)
+        return _native.ShapeRange(smallest, usual, largest)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise Error(f"shapes['{name}'] must be one shape, or (smallest, usual, largest), not {given!r}") from error
+
+
+def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any] | None]:
+    if isinstance(batches, Mapping) or _arrays.is_array(batches):
+        batches = [batches]
+    if not hasattr(batches, "__iter__") and not hasattr(batches, "__getitem__"):
+        raise Error(f"calibration must be an iterable of batches or a path, not {type(batches).__name__}")
+    remaining, end = iter(batches), object()
+
+    def read(names: list[str]) -> dict[str, Any] | None:
+        batch: Any = next(remaining, end)
+        if batch is end:
+            return None
+        if isinstance(batch, (tuple, list)) and batch and (isinstance(batch[0], Mapping) or _arrays.is_array(batch[0])):
+            # What follows the inputs is labels. A list of arrays of one shape is samples, though.
+            shapes = {getattr(part, "shape", None) for part in batch}
+            if isinstance(batch[0], Mapping) or (len(names) == 1 and (isinstance(batch, tuple) or len(batch) == 1 or len(shapes) > 1)):
+                batch = batch[0]
+            elif len(names) > 1:
+                batch = tuple(batch[: len(names)])
+        return _arrays.on_default_stream(_arrays.by_name(names, batch))
+
+    return read
+
+
+def build(
+    model: Path,
+    precision: str = "fp32",
+    *,
+    calibration: Iterable[Any] | Path | None = None,
+    preprocess: str | _photos.Preprocess | None = None,
+    max_samples: int | None = None,
+    cache: Path | None = None,
+    shapes: Profile | Sequence[Profile] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    targets: Sequence[str] = (),
+    max_error: None = None,
+) -> Engine:
+    """Compiles an ONNX file to an "fp32" or "int8" engine.
+
+    `calibration` is any iterable of batches, read once: dicts by input name, arrays, or (x, label). It may also be a
+    .npz or .npy file, or a folder of photos with `preprocess`. `cache` is written if there is data, and read if there
+    is none. `shapes` maps inputs to (smallest, usual, largest); without it a dynamic dimension takes any size.
+    """
+    if precision not in ("fp32", "int8"):
+        raise Error(f'precision must be "fp32" or "int8", not {precision!r}')
+    if max_error is not None:
+        raise Error("this release has no accuracy budget; leave max_error out")
+    options = with_device(_native.BuildOptions(), device, threads)
+    if precision == "int8":
+        options.set_int8()
+    reader = None
+    if isinstance(calibration, (str, os.PathLike)):
+        if os.path.isfile(calibration):
+            options.input_files = [calibration]
+        else:
+            options.images = calibration
+    elif calibration is not None:
+        reader = _batch_reader(calibration)
+    if preprocess is not None:
+        options.preprocess = _photos.to_native(preprocess)
+    if cache is not None:
+        options.cache = cache
+    options.max_samples = max_samples or 0
+    options.targets = [targets] if isinstance(targets, str) else list(targets)
+    profiles = [shapes] if isinstance(shapes, Mapping) else shapes or []
+    options.profiles = [{name: _to_range(name, given) for name, given in each.items()} for each in profiles if each]
+    return Engine(_native.build(model, options, reader), device, threads)

@@ -1,0 +1,118 @@
+"""Running, saving and loading engines."""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from . import _arrays, _native
+
+Path = str | os.PathLike[str]
+Options = TypeVar("Options", bound=_native.LoadOptions)
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What a model declares about an input or output. A dynamic size is None, as is a shape of unknown rank."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+
+def _describe(info: _native.TensorInfo) -> TensorInfo:
+    shape = None if info.shape is None else tuple(None if size < 0 else size for size in info.shape)
+    return TensorInfo(info.name, info.dtype, shape)
+
+
+class Context:
+    """Runs an engine on the caller's buffers and stream. Each thread needs its own."""
+
+    def __init__(self, native: _native.Context) -> None:
+        self._native = native
+
+    def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        shapes = self._native.output_shapes({name: list(shape) for name, shape in input_shapes.items()})
+        return {name: tuple(shape) for name, shape in shapes.items()}
+
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0) -> None:
+        """Fills `outputs`. With every array on the GPU this only enqueues work on `stream`, a cudaStream_t."""
+        self._native.run(dict(inputs), dict(outputs), stream)
+
+
+class Engine:
+    """A compiled model, from `build` or `load`. Threads may share one, and it pickles and copies."""
+
+    def __init__(self, native: _native.Engine, device: str | None, threads: int | None) -> None:
+        self._native = native
+        self._asked_for = (device, threads)
+        self.inputs = tuple(map(_describe, native.inputs()))
+        self.outputs = tuple(map(_describe, native.outputs()))
+        self._input_names = [info.name for info in self.inputs]
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._native.device()
+
+    @property
+    def hardware(self) -> str:
+        """The processor's name and the kernels in use."""
+        return self._native.hardware()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The model's own metadata, such as class names."""
+        return self._native.metadata()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """`precision`, `int8_share`, `samples`, and `layers` with each one's precision and the reason for it."""
+        report: dict[str, Any] = json.loads(self._native.report())
+        return report
+
+    def run(self, inputs: Any) -> dict[str, Any]:
+        """Takes a dict by name, or the one input. Outputs are NumPy arrays, or stay on the GPU if an input is there."""
+        arrays = _arrays.by_name(self._input_names, inputs)
+        return _arrays.like_inputs(self._native.run(_arrays.on_default_stream(arrays)), arrays)
+
+    def context(self) -> Context:
+        return Context(self._native.context())
+
+    def save(self, path: Path) -> None:
+        self._native.save(path)
+
+    def export_onnx(self, path: Path) -> None:
+        """Writes the model that the engine runs: Q/DQ ONNX if it is quantized."""
+        self._native.export_onnx(path)
+
+    def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[Any, ...]]:
+        return _deserialize, (self._native.serialize(), *self._asked_for)
+
+    def __repr__(self) -> str:
+        return f"<octavo.Engine {self.report['precision']} on {self.device}>"
+
+
+def with_device(options: Options, device: object, threads: int | None) -> Options:
+    if device is not None:
+        options.set_device(str(device))
+    options.threads = threads or 0
+    options.log = logging.getLogger("octavo").info
+    return options
+
+
+def load(path: Path, device: str | None = None, threads: int | None = None) -> Engine:
+    """Opens an engine file, by default on the GPU if one is usable."""
+    return Engine(_native.load(path, with_device(_native.LoadOptions(), device, threads)), device, threads)
+
+
+def _deserialize(data: bytes, device: str | None, threads: int | None) -> Engine:
+    return Engine(_native.deserialize(data, with_device(_native.LoadOptions(), device, threads)), device, threads)
+
+
+def inspect(path: Path) -> dict[str, Any]:
+    """Describes a model, an engine or a calibration cache."""
+    description: dict[str, Any] = json.loads(_native.inspect(path))
+    return description

@@ -1,0 +1,98 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace octavo {
+namespace {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+[[noreturn]] void fail_to(std::string_view verb, const fs::path& path, int error = errno) {
+  fail("cannot {} {}: {}", verb, path.string(), std::generic_category().message(error));
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? path : result;
+}
+
+// A device or pipe cannot be replaced, only written to.
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+bool write_all(const File& file, std::string_view bytes) {
+  return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path, std::uint64_t offset, std::uint64_t limit) {
+  const File file(std::fopen(path.c_str(), "rbe"));
+  struct stat status{};
+  if (!file || fstat(fileno(file.get()), &status) != 0) fail_to("read", path);
+  if (S_ISDIR(status.st_mode)) fail_to("read", path, EISDIR);
+  if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  if (offset >= size) return {};
+  std::string bytes(std::min(limit, size - offset), '\0');
+  if (fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
+      std::fread(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) {
+    fail_to("read", path);
+  }
+  return bytes;
+}
+
+void check_writable(const fs::path& path) {
+  if (is_stream(path)) return;
+  const fs::path target = resolved(path);
+  std::error_code ignored;
+  if (fs::is_directory(target, ignored)) fail_to("write", path, EISDIR);
+  if (access((target.parent_path() / ".").c_str(), W_OK) != 0) fail_to("write", path);
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  if (is_stream(path)) {
+    if (!write_all(File(std::fopen(path.c_str(), "wbe")), bytes)) fail_to("write", path);
+    return;
+  }
+  static std::atomic<int> serial = 0;
+  const fs::path target = resolved(path);
+  const fs::path partial = target.parent_path() / fmt::format(".octavo-{}-{}.partial", getpid(), serial++);
+  const File file(std::fopen(partial.c_str(), "wbxe"));
+  if (!file) fail_to("write", path);
+  if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);
+  if (!write_all(file, bytes) || fsync(fileno(file.get())) != 0 || std::rename(partial.c_str(), target.c_str()) != 0) {
+    const int error = errno;
+    unlink(partial.c_str());
+    fail_to("write", path, error);
+  }
+}
+
+bool lies_beside(const fs::path& relative, const fs::path& peer) {
+  const fs::path folder = resolved(peer.parent_path() / "."), target = resolved(folder / relative);
+  const auto is_under = [&](const fs::path& root) { return *target.lexically_relative(root).begin() != ".."; };
+  return relative.is_relative() && (is_under(folder) || is_under(resolved(peer).parent_path()));
+}
+
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return !a.empty() && !b.empty() && (resolved(a) == resolved(b) || fs::equivalent(a, b, ignored));
+}
+
+}  // namespace octavo

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace octavo {
+
+/// The variable's value; empty if it is unset.
+std::string environment(const char* name);
+
+/// The cores that affinity and the container's quota leave to this process.
+int usable_cores();
+std::string processor_name();
+int process_id();
+std::size_t peak_resident_bytes();
+
+/// A shared library, which stays loaded until the process ends.
+class SharedLibrary {
+ public:
+  /// The first of `names` that loads.
+  static std::optional<SharedLibrary> open(const std::vector<std::string>& names);
+
+  /// Null if the library lacks it.
+  void* symbol(const char* name) const;
+
+ private:
+  explicit SharedLibrary(void* handle) : handle_(handle) {}
+  void* handle_;
+};
+
+}  // namespace octavo

@@ -1,0 +1,120 @@
+#include "base/thread_pool.h"
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace octavo {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr std::chrono::microseconds kSpinTime{200};
+
+void await_change(const std::atomic<int>& value, int old) {
+  const auto sleep_at = std::chrono::steady_clock::now() + kSpinTime;
+  while (value == old) {
+    if (std::chrono::steady_clock::now() < sleep_at) {
+      std::this_thread::yield();
+    } else {
+      value.wait(old);
+    }
+  }
+}
+
+}  // namespace
+
+class ThreadPool::Crew {
+ public:
+  void start(int size) {
+    for (int worker = 1; worker < size; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
+  }
+
+  ~Crew() {
+    stopping_ = true;
+    announce();
+  }
+
+  bool try_run(std::int64_t count, const Task& task) {
+    if (taken_.exchange(true)) return false;
+    task_ = &task;
+    count_ = count;
+    next_ = 0;
+    open_ = true;
+    announce();
+    work(0);
+    // Threads that have not joined by now stay out, so a descheduled one delays nobody.
+    open_ = false;
+    for (int busy = busy_; busy != 0; busy = busy_) await_change(busy_, busy);
+    const std::exception_ptr failure = std::exchange(failure_, nullptr);
+    taken_ = false;
+    if (failure) std::rethrow_exception(failure);
+    return true;
+  }
+
+ private:
+  void announce() {
+    ++generation_;
+    generation_.notify_all();
+  }
+
+  void serve(int worker) {
+    for (int seen = 0;;) {
+      await_change(generation_, seen);
+      seen = generation_;
+      if (stopping_) return;
+      ++busy_;
+      if (open_) work(worker);
+      --busy_;
+      busy_.notify_all();
+    }
+  }
+
+  void work(int worker) {
+    for (std::int64_t index = next_++; index < count_; index = next_++) {
+      try {
+        (*task_)(index, worker);
+      } catch (...) {
+        const std::scoped_lock lock(failure_mutex_);
+        if (!failure_ || index < failed_index_) {
+ failure_ = std::current_exception();
+ failed_index_ = index;
+}
+        next_ = count_;
+      }
+    }
+  }
+
+  const Task* task_ = nullptr;
+  std::int64_t count_ = 0, failed_index_ = 0;
+  std::atomic<std::int64_t> next_ = 0;
+  std::atomic<int> generation_ = 0, busy_ = 0;
+  std::atomic<bool> taken_ = false, open_ = false, stopping_ = false;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  std::vector<std::jthread> threads_;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : size_(threads == 0 ? usable_cores() : threads), process_(process_id()), crew_(std::make_unique<Crew>()) {
+  if (threads < 0 || threads > kMaxThreads) fail("cannot use {} threads; give 1 to {}", threads, kMaxThreads);
+  crew_->start(size_);
+}
+
+ThreadPool::~ThreadPool() {
+  // A forked child has none of the threads, and would wait for them forever.
+  if (process_ != process_id()) std::ignore = crew_.release();
+}
+
+void ThreadPool::for_each(std::int64_t count, const Task& task) {
+  if (size_ > 1 && count > 1 && process_ == process_id() && crew_->try_run(count, task)) return;
+  for (std::int64_t index = 0; index < count; ++index) task(index, 0);
+}
+
+}  // namespace octavo

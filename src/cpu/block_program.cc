@@ -1,0 +1,210 @@
+#include "cpu/block_program.h"
+
+#include <numeric>
+
+namespace octavo::cpu {
+namespace {
+
+using ir::Op;
+
+template <class T>
+std::vector<T> without_lane(std::vector<T> by_axis, const plan::Step& step, std::size_t count) {
+  by_axis.erase(by_axis.begin() + step.lane_axis());
+  by_axis.resize(count);
+  return by_axis;
+}
+
+Rows advanced(Rows rows, int count, DType type) {
+  if (rows.data == nullptr) return rows;
+  return {static_cast<char*>(rows.data) + int64_t{count} * rows.pitch * size_of(type), rows.pitch};
+}
+
+}  // namespace
+
+BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const ir::Program& program,
+                           const plan::Binding& binding, BlockShape shape, Workspace& workspace)
+    : kernels_(kernels),
+      shape_(shape),
+      store_(kernels.store(step.store.dtype)),
+      offsets_memory_(workspace.take(int64_t{2} * shape.rows * sizeof(int))) {
+  for (const int64_t size : binding(step.rows)) extents_.push_back(static_cast<int>(size));
+  if (&program != &step.body) {
+    for (const int64_t size : binding(step.window)) extents_.push_back(static_cast<int>(size));
+  }
+  destination_ = walk_of(step.store, step, binding);
+
+  const int64_t full = int64_t{shape.rows} * shape.pitch(), single = round_up(std::max(shape.rows, shape.lanes), kLaneUnit);
+  const std::vector<plan::Variation> variations = plan::variations(step, program);
+  for (const ir::Program::Line& source : program.lines) {
+    Line line{source.op, source.type, variations[lines_.size()], source.arguments, source.literal, nullptr, nullptr, {}};
+    line.varies.by_lane &= shape.lanes > 1;
+    if (line.op == Op::Size) line.literal = ir::Scalar::of(line.type, binding(source.size));
+    if (is_arithmetic(line.op)) line.function = kernels.function(line.op, line.type, program.operand_type(source));
+    if (line.op == Op::Load) {
+      line.load = kernels.load(step.loads[source.slot].dtype);
+      line.walk = walk_of(step.loads[source.slot], step, binding);
+    }
+    if (line.op == Op::Index) {
+      plan::Access unit{{-1, 0, ir::Dims(step.store.strides.size(), 0)}};
+      unit.strides[source.slot] = 1;
+      line.walk = walk_of(unit, step, binding);
+    }
+    line.memory = workspace.take((line.varies.by_row && line.varies.by_lane ? full : single) * size_of(line.type));
+    lines_.push_back(std::move(line));
+  }
+
+  const auto needs_spreading = [&](Line& line) {
+    if (line.varies.by_row && !line.varies.by_lane && shape.lanes > 1 && line.spread_memory < 0) {
+      line.spread_memory = workspace.take(full * size_of(line.type));
+    }
+  };
+  for (const Line& line : lines_) {
+    if (!line.varies.by_lane || line.op == Op::Load) continue;
+    for (const int argument : line.arguments) needs_spreading(lines_[argument]);
+  }
+  needs_spreading(lines_.back());
+  if (step.conv) requantization_ = match_requantization(step);
+}
+
+BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
+                                         const plan::Binding& binding) const {
+  const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
+  return {access.buffer, size_of(access.dtype), binding(access.offset), all[step.lane_axis()], {strides.begin(), strides.end()}};
+}
+
+std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
+  // What `line` widens to float, if it is an FMA of that with a factor per lane.
+  const auto widened = [&](const Line& line) -> const Line* {
+    if (line.op != Op::Fma || line.type != DType::Float32 || lines_[line.arguments[1]].varies.by_row) return nullptr;
+    const Line& factor = lines_[line.arguments[0]];
+    return factor.op == Op::Cast ? &lines_[factor.arguments[0]] : nullptr;
+  };
+  const Line& last = lines_.back();
+  if ((last.op != Op::ToUInt8 && last.op != Op::ToInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1) return std::nullopt;
+
+  Requantization found{};
+  const Line* fma = &lines_[last.arguments[0]];
+  if (const Line* load = widened(*fma); load != nullptr && load->op == Op::Load) {
+    if (load->walk.element_bytes != 1 || load->walk.lane_stride != 1 || !load->arguments.empty()) return std::nullopt;
+    found.residual = static_cast<int>(load - lines_.data());
+    found.residual_scale = fma->arguments[1];
+    found.signed_residual = load->load == kernels_.load(DType::Int8);
+    fma = &lines_[fma->arguments[2]];
+  }
+  const Line* sum = widened(*fma);
+  if (sum == nullptr || sum->op != Op::Accumulator || lines_[fma->arguments[2]].varies.by_row) return std::nullopt;
+  found.scale = fma->arguments[1];
+  found.bias = fma->arguments[2];
+  return found;
+}
+
+void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const {
+  const int inner = count_of(extents_) - 1;
+  if (inner < 0) offsets[0] = 0;
+  // Runs along the innermost axis. The next one out is stepped too, since windows make runs short.
+  for (int done = 0; done < rows && inner >= 0;) {
+    int64_t rest = first_row + done;
+    int offset = 0, position = 0, runs = 1;
+    for (int axis = inner; axis >= 0; --axis) {
+      const int coordinate = static_cast<int>(axis == 0 ? rest : rest % extents_[axis]);
+      if (axis > 0) rest /= extents_[axis];
+      if (axis == inner - 1) runs = extents_[axis] - coordinate;
+      if (axis == inner) {
+        position = coordinate;
+      } else {
+        offset += coordinate * walk.strides[axis];
+      }
+    }
+    for (const int extent = extents_[inner], stride = walk.strides[inner]; runs > 0 && done < rows; --runs, position = 0) {
+      for (; position < extent && done < rows; ++position) offsets[done++] = offset + position * stride;
+      if (inner > 0) offset += walk.strides[inner - 1];
+    }
+  }
+}
+
+Addresses BlockProgram::addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const {
+  fill_offsets(walk, first_row, rows, offsets);
+  return {at.buffers[walk.buffer] + (walk.offset + at.first_lane * walk.lane_stride) * walk.element_bytes, offsets,
+          static_cast<int>(walk.lane_stride), {}};
+}
+
+Rows BlockProgram::values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const {
+  if (line.op == Op::Accumulator) return sums;
+  if (along_lanes && line.spread_memory >= 0) return {at.workspace + line.spread_memory, shape_.pitch()};
+  return {at.workspace + line.memory, !line.varies.by_row ? 0 : line.varies.by_lane ? shape_.pitch() : 1};
+}
+
+void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, int rows, Rows sums) const {
+  const auto [by_row, by_lane] = line.varies;
+  const Rows result = values_of(line, at, sums, false);
+  // A line that varies one way is a single vector; one that does not vary is long enough to serve as either.
+  const int length = by_lane ? at.lanes : by_row ? rows : std::max(shape_.rows, shape_.lanes);
+  if (is_arithmetic(line.op)) {
+    std::array<Rows, 3> arguments{};
+    std::ranges::transform(line.arguments, arguments.begin(), [&](int i) { return values_of(lines_[i], at, sums, line.varies.by_lane); });
+    line.function(result, arguments.data(), by_lane ? rows : 1, length);
+  } else if (line.op == Op::Load) {
+    int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
+    Addresses source = addresses(line.walk, at, first_row, rows, offsets);
+    for (const int argument : line.arguments) {
+      const Rows extra = values_of(lines_[argument], at, sums, false);
+      if (lines_[argument].varies.by_lane) {
+        source.extra = extra;
+      } else {
+        std::transform(offsets, offsets + rows, static_cast<const int*>(extra.data), offsets, std::plus{});
+      }
+    }
+    line.load(result, source, rows, by_row && !by_lane ? 1 : length);
+  } else if (line.op == Op::Index) {
+    int* values = static_cast<int*>(result.data);
+    if (by_row) fill_offsets(line.walk, first_row, rows, values);
+    if (by_lane) std::iota(values, values + length, at.first_lane);
+    if (!by_row && !by_lane) std::fill_n(values, length, 0);
+  } else if (line.op != Op::Accumulator) {
+    ir::visit_compute_type(line.type, [&]<class T>(T) { std::fill_n(static_cast<T*>(result.data), length, line.literal.as<T>()); });
+  }
+  if (line.spread_memory >= 0) spread(line, at, rows);
+}
+
+void BlockProgram::spread(const Line& line, const Cursor& at, int rows) const {
+  int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
+  std::iota(offsets, offsets + rows, 0);
+  kernels_.load(line.type)(values_of(line, at, {}, true), {at.workspace + line.memory, offsets, 0, {}}, rows,
+                           static_cast<int>(round_up(at.lanes, kLaneUnit)));
+}
+
+void BlockProgram::begin(const Cursor& at) const {
+  for (const Line& line : lines_) {
+    if (!line.varies.by_row) run(line, at, 0, 1, {});
+  }
+}
+
+Rows BlockProgram::evaluate(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
+  for (const Line& line : lines_) {
+    if (line.varies.by_row) run(line, at, first_row, rows, sums);
+  }
+  return values_of(lines_.back(), at, sums, true);
+}
+
+void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
+  int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
+  const auto sum = std::ranges::find(lines_, Op::Accumulator, &Line::op);
+  for (int done = 0; done < rows; done += shape_.rows) {
+    const int count = std::min(shape_.rows, rows - done);
+    const int64_t first = first_row + done;
+    const Rows these_sums = sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type);
+    if (!requantization_) {
+      const Rows result = evaluate(at, first, count, these_sums);
+      store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
+      continue;
+    }
+    const auto floats = [&](int line) { return line < 0 ? nullptr : reinterpret_cast<const float*>(at.workspace + lines_[line].memory); };
+    const auto [scale, bias, residual, residual_scale, signed_residual] = *requantization_;
+    kernels_.requantize({these_sums, floats(scale), floats(bias), floats(residual_scale),
+                         residual < 0 ? Addresses{} : addresses(lines_[residual].walk, at, first, count, offsets + shape_.rows),
+                         addresses(destination_, at, first, count, offsets), signed_residual, lines_.back().op == Op::ToInt8},
+                        count, at.lanes);
+  }
+}
+
+}  // namespace octavo::cpu

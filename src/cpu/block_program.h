@@ -1,0 +1,94 @@
+// Runs a scalar program over a block of rows and lanes, one vectorised instruction at a time.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "plan/binding.h"
+
+namespace octavo::cpu {
+
+/// The address of each buffer of a plan.
+using Buffers = std::vector<char*>;
+
+/// Hands out aligned pieces of a worker's scratch memory, as offsets.
+class Workspace {
+ public:
+  int64_t take(int64_t bytes) { return std::exchange(size_, size_ + round_up(bytes, 64)); }
+  int64_t size() const { return size_; }
+
+ private:
+  int64_t size_ = 0;
+};
+
+struct BlockShape {
+  int rows, lanes;
+  /// Elements from one row to the next. It is 1 for a step without lanes, which is vectorised along its rows.
+  int pitch() const { return lanes == 1 ? 1 : static_cast<int>(round_up(lanes, kLaneUnit)); }
+};
+
+/// Where one worker is: its memory and its range of lanes.
+struct Cursor {
+  const Buffers& buffers;
+  char* workspace;
+  int first_lane, lanes;
+};
+
+class BlockProgram {
+ public:
+  /// For a step's term, a "row" is a position in the window of one of the step's rows.
+  BlockProgram(const Kernels& kernels, const plan::Step& step, const ir::Program& program, const plan::Binding& binding,
+               BlockShape shape, Workspace& workspace);
+
+  /// Computes what all rows share. Call it whenever the lanes change.
+  void begin(const Cursor& at) const;
+  /// The result for up to a block of rows.
+  Rows evaluate(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
+  /// Evaluates any number of rows, and stores them.
+  void store(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
+
+ private:
+  /// offset + sum of strides * the row's coordinates + lane_stride * lane
+  struct Walk {
+    int buffer = -1;
+    int element_bytes = 0;
+    int64_t offset = 0, lane_stride = 0;
+    std::vector<int> strides;
+  };
+
+  struct Line {
+    ir::Op op = ir::Op::Literal;
+    DType type = DType::Float32;
+    plan::Variation varies;
+    std::vector<int> arguments;
+    ir::Scalar literal;
+    BlockFunction function = nullptr;
+    Transfer load = nullptr;
+    Walk walk;
+    int64_t memory = 0;
+    int64_t spread_memory = -1;  // a value per row, repeated along the lanes
+  };
+
+  // The lines of the common INT8 epilogue.
+  struct Requantization {
+    int scale, bias, residual = -1, residual_scale = -1;
+    bool signed_residual = false;
+  };
+
+  Walk walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const;
+  std::optional<Requantization> match_requantization(const plan::Step& step) const;
+  void fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const;
+  Addresses addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const;
+  Rows values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const;
+  void run(const Line& line, const Cursor& at, int64_t first_row, int rows, Rows sums) const;
+  void spread(const Line& line, const Cursor& at, int rows) const;
+
+  const Kernels& kernels_;
+  BlockShape shape_;
+  std::vector<int> extents_;  // of the axes that rows run over
+  std::vector<Line> lines_;
+  Walk destination_;
+  Transfer store_;
+  std::optional<Requantization> requantization_;
+  int64_t offsets_memory_;
+};
+
+}  // namespace octavo::cpu

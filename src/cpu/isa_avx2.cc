@@ -1,0 +1,41 @@
+#include <immintrin.h>
+
+#include "cpu/kernels_impl.h"
+
+namespace octavo::cpu {
+namespace {
+
+// 16-bit operands: the 8-bit instruction is twice as fast, but saturates.
+struct Int8 {
+  using Vector = __m256i;
+  using Input = std::int16_t;
+  static constexpr int kColumns = 8, kMaxVectors = 2;
+  static Vector load(const char* from) { return _mm256_loadu_si256(reinterpret_cast<const Vector*>(from)); }
+  static void store(char* to, Vector vector) { _mm256_storeu_si256(reinterpret_cast<Vector*>(to), vector); }
+  static Vector broadcast(const char* from) { return _mm256_broadcastd_epi32(_mm_loadu_si32(from)); }
+  static Vector multiply_add(Vector x, Vector weights, Vector sum) {
+    // In assembly, because GCC would schedule all twelve products first and spill the sums.
+    Vector product;
+    asm("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(x), "x"(weights));
+    return sum;
+  }
+};
+
+struct Fp32 {
+  using Vector = __m256;
+  using Input = float;
+  static constexpr int kColumns = 8, kMaxVectors = 2;
+  static Vector load(const char* from) { return _mm256_loadu_ps(reinterpret_cast<const float*>(from)); }
+  static void store(char* to, Vector vector) { _mm256_storeu_ps(reinterpret_cast<float*>(to), vector); }
+  static Vector broadcast(const char* from) { return _mm256_set1_ps(*reinterpret_cast<const float*>(from)); }
+  static Vector multiply_add(Vector x, Vector weights, Vector sum) { return _mm256_fmadd_ps(x, weights, sum); }
+};
+
+}  // namespace
+
+const Kernels& avx2_kernels() {
+  static constexpr Kernels kKernels = kernels_of<Int8, Fp32>("avx2");
+  return kKernels;
+}
+
+}  // namespace octavo::cpu

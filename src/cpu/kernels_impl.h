@@ -1,0 +1,206 @@
+// The kernels, written once over a trait and compiled once per instruction set. A trait has:
+//   Vector, kColumns, kMaxVectors, Input; load, store, broadcast, multiply_add.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "base/tensor.h"
+#include "cpu/kernels.h"
+
+namespace octavo::cpu {
+namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp,misc-anonymous-namespace-in-header): each instruction set needs its own copy
+
+template <class Trait, int kVectors>
+void multiply_tile(const TileJob& job) {
+  constexpr int kVectorBytes = Trait::kColumns * 4;
+  typename Trait::Vector sums[kTileRows][kVectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < kTileRows * kVectors; ++i) {
+    const int row = i / kVectors, v = i % kVectors;
+    sums[row][v] = Trait::load(static_cast<const char*>(job.initial) + row * job.initial_pitch * 4 + v * kVectorBytes);
+  }
+  const char* rows[kTileRows];
+#pragma GCC unroll 6
+  for (int row = 0; row < kTileRows; ++row) rows[row] = job.rows[row];
+
+  const char* weights = job.weights;
+  for (int segment = 0; segment < job.segment_count; ++segment) {
+    std::ptrdiff_t at = job.segments[segment].offset;
+    const std::ptrdiff_t end = at + std::ptrdiff_t{4} * job.segments[segment].steps;
+    do {
+      typename Trait::Vector columns[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) columns[v] = Trait::load(weights + v * kVectorBytes);
+#pragma GCC unroll 6
+      for (int row = 0; row < kTileRows; ++row) {
+        const typename Trait::Vector x = Trait::broadcast(rows[row] + at);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[row][v] = Trait::multiply_add(x, columns[v], sums[row][v]);
+      }
+      weights += kVectors * kVectorBytes;
+      at += 4;
+    } while (at < end);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < kTileRows * kVectors; ++i) {
+    const int row = i / kVectors, v = i % kVectors;
+    Trait::store(static_cast<char*>(job.sums) + row * job.pitch * 4 + v * kVectorBytes, sums[row][v]);
+  }
+}
+
+template <class Trait, int kVectors = Trait::kMaxVectors>
+void multiply_any_tile(const TileJob& job, int vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return multiply_any_tile<Trait, kVectors - 1>(job, vectors);
+  }
+  multiply_tile<Trait, kVectors>(job);
+}
+
+template <class T>
+T* row_of(Rows rows, int row) {
+  return static_cast<T*>(rows.data) + std::ptrdiff_t{row} * rows.pitch;
+}
+
+template <auto kFunction>
+struct OverBlock;
+
+template <class Result, class... Arguments, Result (*kFunction)(Arguments...)>
+struct OverBlock<kFunction> {
+  static void over_row(Result* __restrict result, int lanes, const Arguments*... arguments) {
+    for (int first = 0; first < lanes; first += kLaneUnit) {
+#pragma omp simd
+      for (int lane = 0; lane < kLaneUnit; ++lane) result[first + lane] = kFunction(arguments[first + lane]...);
+    }
+  }
+
+  template <std::size_t... kAt>
+  static void over_rows(Rows result, int rows, int lanes, const Rows* arguments, std::index_sequence<kAt...> /*unused*/) {
+    const Rows copies[] = {arguments[kAt]...};
+    for (int row = 0; row < rows; ++row) over_row(row_of<Result>(result, row), lanes, row_of<Arguments>(copies[kAt], row)...);
+  }
+
+  static void run(Rows result, const Rows* arguments, int rows, int lanes) {
+    over_rows(result, rows, lanes, arguments, std::index_sequence_for<Arguments...>{});
+  }
+};
+
+template <class T, T (*kCombine)(T, T)>
+void fold_rows(Rows partials, int way, int ways, Rows terms, int count, int lanes) {
+  for (int row = 0; row < count; ++row, way = (way + 1) & (ways - 1)) {
+    T* partial = row_of<T>(partials, way);
+    const T* term = row_of<T>(terms, row);
+    if (lanes == 1) {
+      *partial = kCombine(*partial, *term);
+      continue;
+    }
+    for (int first = 0; first < lanes; first += kLaneUnit) {
+#pragma omp simd
+      for (int lane = first; lane < first + kLaneUnit; ++lane) partial[lane] = kCombine(partial[lane], term[lane]);
+    }
+  }
+}
+
+Fold find_fold(ir::Op combine, DType type) {
+  return ir::visit_compute_type(type, [&]<class T>(T) -> Fold {
+    switch (combine) {
+      case ir::Op::Mul: return fold_rows<T, scalar::mul<T>>;
+      case ir::Op::Min: return fold_rows<T, scalar::min<T>>;
+      case ir::Op::Max: return fold_rows<T, scalar::max<T>>;
+      default: return fold_rows<T, scalar::add<T>>;
+    }
+  });
+}
+
+/// Calls `each(lane)` for every lane, in whole vectors where it can.
+template <class Each>
+void for_lanes(int lanes, const Each& each) {
+  int first = 0;
+  for (; first + kLaneUnit <= lanes; first += kLaneUnit) {
+#pragma omp simd
+    for (int lane = 0; lane < kLaneUnit; ++lane) each(first + lane);
+  }
+  for (; first < lanes; ++first) each(first);
+}
+
+template <class Stored, bool kStores>
+void transfer(Rows block, const Addresses& addresses, int rows, int lanes) {
+  using Computed = decltype(+Stored{});
+  const auto move = [](Computed& value, Stored& element) {
+    if constexpr (kStores) {
+      element = static_cast<Stored>(value);
+    } else {
+      value = element;  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
+    }
+  };
+  const Addresses tensor = addresses;
+  const std::ptrdiff_t stride = tensor.lane_stride;
+  for (int row = 0; row < rows; ++row) {
+    Computed* values = row_of<Computed>(block, row);
+    Stored* elements = static_cast<Stored*>(tensor.base) + tensor.row_offsets[row];
+    if (tensor.extra.data != nullptr) {
+      const int* extra = row_of<int>(tensor.extra, row);
+      for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride + extra[lane]]);
+    } else if (stride == 1) {
+      for_lanes(lanes, [=](int lane) { move(values[lane], elements[lane]); });
+    } else if (stride == 0 && !kStores) {
+      for_lanes(lanes, [=, repeated = Computed{*elements}](int lane) { values[lane] = repeated; });
+    } else {
+      for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride]);
+    }
+  }
+}
+
+template <bool kStores>
+Transfer find_transfer(DType stored) {
+  return visit(stored, []<class Stored>(Stored) -> Transfer { return transfer<Stored, kStores>; });
+}
+
+template <class Result, class Residual>
+void requantize_as(const Requantize& given, int rows, int lanes) {
+  const Requantize job = given;
+  for (int row = 0; row < rows; ++row) {
+    const int* sums = row_of<int>(job.sums, row);
+    Result* result = static_cast<Result*>(job.result.base) + job.result.row_offsets[row];
+    const Residual* residual = nullptr;
+    if constexpr (!std::is_void_v<Residual>) residual = static_cast<Residual*>(job.residual.base) + job.residual.row_offsets[row];
+    for_lanes(lanes, [=](int lane) {
+      float value = scalar::fma(static_cast<float>(sums[lane]), job.scale[lane], job.bias[lane]);
+      if constexpr (!std::is_void_v<Residual>) value = scalar::fma(static_cast<float>(residual[lane]), job.residual_scale[lane], value);
+      result[lane] = static_cast<Result>(scalar::saturate<std::is_signed_v<Result> ? -128 : 0>(value));
+    });
+  }
+}
+
+template <class Result>
+void requantize_to(const Requantize& job, int rows, int lanes) {
+  if (job.residual.base == nullptr) return requantize_as<Result, void>(job, rows, lanes);
+  (job.signed_residual ? requantize_as<Result, std::int8_t> : requantize_as<Result, std::uint8_t>)(job, rows, lanes);
+}
+
+void requantize(const Requantize& job, int rows, int lanes) {
+  (job.signed_result ? requantize_to<std::int8_t> : requantize_to<std::uint8_t>)(job, rows, lanes);
+}
+
+template <class Input>
+void stage(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip) {
+  for (int pixel = 0; pixel < pixels; ++pixel, to += to_pitch, from += from_pitch) {
+    auto* inputs = reinterpret_cast<Input*>(to);
+    for_lanes(channels, [=](int channel) { inputs[channel] = static_cast<Input>(from[channel] ^ flip); });
+  }
+}
+
+template <class Trait>
+constexpr Gemm gemm_of() {
+  return {Trait::kColumns, Trait::kMaxVectors, sizeof(typename Trait::Input), multiply_any_tile<Trait>};
+}
+
+template <class Int8, class Fp32>
+constexpr Kernels kernels_of(const char* name) {
+  return {name, gemm_of<Int8>(), gemm_of<Fp32>(), ir::find_function<BlockFunction, OverBlock>, find_fold,
+          find_transfer<false>, find_transfer<true>, requantize, stage<typename Int8::Input>};
+}
+
+}  // namespace
+}  // namespace octavo::cpu

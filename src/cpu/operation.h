@@ -1,0 +1,43 @@
+// A step of a plan, made ready for the CPU at one set of sizes.
+#pragma once
+
+#include "base/thread_pool.h"
+#include "cpu/block_program.h"
+
+namespace octavo::cpu {
+
+struct RunState {
+  ThreadPool& pool;
+  const Buffers& buffers;
+  std::span<const Tensor> workspaces;  ///< one per worker
+  char* staging;                       ///< shared by the workers
+};
+
+class Operation {
+ public:
+  virtual ~Operation() = default;
+  virtual void run(const RunState& state) const = 0;
+  virtual std::string_view kernel_name() const = 0;
+  virtual int64_t workspace_bytes() const = 0;
+  virtual int64_t staging_bytes() const { return 0; }
+};
+
+/// A Map or a Reduce.
+std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding);
+
+/// A convolution's filters in the order that the GEMM reads them.
+struct PackedFilters {
+  PackedFilters(const Kernels& kernels, const plan::Convolution& conv);
+
+  const Gemm& gemm;
+  int steps_per_tap;
+  int64_t steps;    ///< per filter
+  int64_t columns;  ///< filters, rounded up to whole vectors
+  Tensor panels;    ///< [panel][step][column][4 bytes]
+  Tensor initial;   ///< per column: what makes up for the input's zero point
+};
+
+std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
+                                            const PackedFilters& filters);
+
+}  // namespace octavo::cpu

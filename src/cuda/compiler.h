@@ -1,0 +1,31 @@
+// From kernel source to machine code, through NVRTC.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "cuda/target.h"
+
+namespace octavo::cuda {
+
+/// Compiled kernels by `kernel_key`.
+using KernelImages = std::map<std::string, std::string>;
+
+/// Changes with the source, the kernel files and the target, so a kernel from another release is simply not found.
+std::string kernel_key(const std::string& source, const Target& target);
+
+/// Why kernels cannot be compiled here; empty if they can.
+std::string problem_with_compiler();
+
+/// Compiles, on every core, those of `sources` that `images` lacks.
+void compile_missing(const std::vector<std::string>& sources, const Target& target, KernelImages& images);
+
+struct EmbeddedFile {
+  const char* name;
+  const char* text;
+};
+/// The files of cuda/kernels and ir/scalar_math.h; the build generates this.
+std::span<const EmbeddedFile> kernel_files();
+
+}  // namespace octavo::cuda

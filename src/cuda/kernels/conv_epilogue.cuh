@@ -1,0 +1,110 @@
+// From tensor-core sums to stored results, for every INT8 main loop.
+//
+// Filters are permuted when packed so that, in each span of up to 64 columns, a thread's sums are adjacent filters.
+// It then stores whole vectors, with no trip through shared memory.
+#pragma once
+
+#include "conv_geometry.cuh"
+
+constexpr bool kSignedPixels = kIsSigned<Pixel>;
+constexpr int kRowTiles = Tile::kWarpRows / 16;
+constexpr int kSpan = least(Tile::kWarpColumns, 64), kSpans = Tile::kWarpColumns / kSpan, kRun = kSpan / 4;
+constexpr int kConstantBytes = Layer::kConstants * Tile::kColumns * sizeof(float);
+
+/// [16 rows][8 columns][upper or lower row][column]
+using Sums = int[kRowTiles][Tile::kWarpColumns / 2];
+
+OCTAVO_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / 32); }
+OCTAVO_DEVICE int quad_index() { return static_cast<int>(threadIdx.x % 32 / 4); }
+OCTAVO_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
+
+/// Copies the epilogue's per-filter constants to shared memory, ordered so that a quad reads 64 adjacent bytes.
+OCTAVO_DEVICE void stage_constants(const Arguments& a, int first_column, float* constants) {
+  for (int i = static_cast<int>(threadIdx.x); i < Tile::kColumns; i += Tile::kThreads) {
+    const int filter = first_column + i / kSpan * kSpan + i % 16 / 4 * kRun + i % kSpan / 16 * 4 + i % 4;
+#pragma unroll
+    for (int which = 0; which < Layer::kConstants; ++which) {
+      constants[which * Tile::kColumns + i] = Layer::constant(a, which, existing_filter(filter));
+    }
+  }
+}
+
+/// Starts the sums of the thread's row `row` at what cancels the zero point. `border` picks the table's row.
+OCTAVO_DEVICE void start_sums(const Arguments& a, int first_column, int row, int border, Sums& sums) {
+  const int* table = Layer::corrections(a) + (border * kColumnTiles * Tile::kColumns + first_column + quad_lane() * 2);
+#pragma unroll
+  for (int n = 0; n < Tile::kWarpColumns / 8; ++n) {
+    Piece<8> pair = {};
+    if constexpr (Layer::kZeroPoint != 0) pair = *reinterpret_cast<const Piece<8>*>(table + n * 8);
+    sums[row / 2][n * 4 + row % 2 * 2] = static_cast<int>(pair.word[0]);
+    sums[row / 2][n * 4 + row % 2 * 2 + 1] = static_cast<int>(pair.word[1]);
+  }
+}
+
+/// One warp's part of a tile. A thread has every eighth row.
+class Epilogue {
+ public:
+  OCTAVO_DEVICE Epilogue(int first_row, int first_column)
+      : row_(first_row + quad_index()), column_(first_column + quad_lane() * kRun) {}
+
+  /// Call before the main loop, which then hides the latency of reading a residual.
+  OCTAVO_DEVICE void prefetch(const Arguments& a) {
+    if constexpr (Tile::kPrefetches) {
+#pragma unroll
+      for (int i = 0; i < kSpans * kRows; ++i) begin(a, i / kRows, i % kRows);
+    }
+  }
+
+  OCTAVO_DEVICE void finish(const Arguments& a, const float* constants, const Sums& sums) {
+#pragma unroll
+    for (int span = 0; span < kSpans; ++span) {
+#pragma unroll
+      for (int tile = 0; tile < kRowTiles; ++tile) finish_pair(a, constants + span * kSpan, sums[tile] + span * kSpan / 2, span, tile * 2);
+    }
+  }
+
+ private:
+  static constexpr int kRows = 2 * kRowTiles;
+  using Result = Lanes<Layer::Result, kRun>;
+
+  OCTAVO_DEVICE void begin(const Arguments& a, int span, int row) {
+    const int first = column_ + span * kSpan;
+    bodies_[span][row].begin(a, least(row_ + 8 * row, Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
+  }
+
+  OCTAVO_DEVICE void finish_pair(const Arguments& a, const float* constants, const int* sums, int span, int upper) {
+    if constexpr (!Tile::kPrefetches) {
+      begin(a, span, upper);
+      begin(a, span, upper + 1);
+    }
+    const int first = column_ + span * kSpan;
+    Result results[2];
+#pragma unroll
+    for (int group = 0; group < kRun / 4; ++group) {
+      float of_filter[4][most(Layer::kConstants, 1)];
+#pragma unroll
+      for (int which = 0; which < Layer::kConstants; ++which) {
+        Lanes<float, 4> four;
+        four.load<4>(constants + which * Tile::kColumns + group * 16 + quad_lane() * 4, 1, 4);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) of_filter[i][which] = four[i];
+      }
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        Result::Value values[4];
+#pragma unroll
+        for (int i = 0, j = group * 4; i < 4; ++i, ++j) {
+          values[i] = bodies_[span][upper + half].at(a, j, existing_filter(first + j), sums[j / 2 * 4 + half * 2 + j % 2], of_filter[i]);
+        }
+        results[half].set_group(group, values);
+      }
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (row_ + 8 * (upper + half) < Layer::rows(a)) bodies_[span][upper + half].store(a, first, filters_from<kRun>(first), results[half]);
+    }
+  }
+
+  int row_, column_;
+  Body<kRun> bodies_[kSpans][kRows];
+};

@@ -1,0 +1,44 @@
+// A convolution is a matrix product: rows are output pixels, columns are filters, and the depth runs over taps and
+// channels. The printed source defines Arguments, Layer, Tile and Body.
+#pragma once
+
+using Pixel = Layer::Pixel;
+
+constexpr int kTaps = Layer::kTapsY * Layer::kTapsX;
+constexpr int kColumnTiles = ceil_div(Layer::kFilters, Tile::kColumns);
+
+/// The top left corner of a row's window in the input.
+struct Window {
+  int image, y, x;
+  int offset;
+
+  OCTAVO_DEVICE static Window of_row(const Arguments& a, int row) {
+    row = least(row, Layer::rows(a) - 1);
+    if constexpr (Layer::kIsPointwise) return {0, 0, 0, row * Layer::kPitch};
+    const int x = Layer::output_width(a).split(row) * Layer::kStrideX - Layer::kPadX;
+    const int y = Layer::output_height(a).split(row) * Layer::kStrideY - Layer::kPadY;
+    return {row, y, x, ((row * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch};
+  }
+
+  OCTAVO_DEVICE bool has(const Arguments& a, int tap) const {
+    const u32 down = y + tap / Layer::kTapsX * Layer::kDilationY, across = x + tap % Layer::kTapsX * Layer::kDilationX;
+    return !Layer::kIsPadded || (down < static_cast<u32>(Layer::height(a)) && across < static_cast<u32>(Layer::width(a)));
+  }
+
+  OCTAVO_DEVICE const Pixel* at(const Arguments& a, int tap, int channel) const {
+    const int pixels = tap / Layer::kTapsX * Layer::kDilationY * Layer::width(a) + tap % Layer::kTapsX * Layer::kDilationX;
+    return Layer::pixels(a) + (offset + pixels * Layer::kPitch + channel);
+  }
+};
+
+/// How many of the `kLanes` filters from `first` on exist; it may be negative.
+template <int kLanes>
+OCTAVO_DEVICE int filters_from(int first) {
+  if constexpr (Layer::kFilters % Tile::kColumns == 0) return kLanes;
+  if constexpr (Layer::kFilters % kLanes == 0) return first < Layer::kFilters ? kLanes : 0;
+  return Layer::kFilters - first;
+}
+
+OCTAVO_DEVICE int existing_filter(int filter) {
+  return Layer::kFilters % Tile::kColumns == 0 ? filter : least(filter, Layer::kFilters - 1);
+}

@@ -1,0 +1,53 @@
+// What the two `mma.sync` loops share. A step is 64 bytes of depth, in four chunks of 16 channels.
+//
+// A sum does not care in which order the depth is walked, so a thread takes a whole chunk of each row and column and
+// feeds it to two instructions. That needs neither `ldmatrix` nor swizzling.
+#pragma once
+
+#include "conv_epilogue.cuh"
+
+using Chunk = Piece<16>;
+
+constexpr int kChunksPerTap = ceil_div(Layer::kChannels, 16), kChunks = kTaps * kChunksPerTap, kSteps = ceil_div(kChunks, 4);
+constexpr int kStepChunks = Tile::kColumns * 4;  // of weights
+
+OCTAVO_DEVICE Chunk padding_chunk() {
+  constexpr u32 kWord = (Layer::kZeroPoint & 255) * 0x01010101U;
+  return {{kWord, kWord, kWord, kWord}};
+}
+
+/// Where the thread's chunk of a step lies in a window. Past the depth it repeats the last, against weights of 0.
+struct Place {
+  int tap, channel;
+
+  OCTAVO_DEVICE explicit Place(int step) {
+    const u32 chunk = kChunks % 4 == 0 ? step * 4 + quad_lane() : least(step * 4 + quad_lane(), kChunks - 1);
+    // Where a step lies within one tap, leaving the lane out lets the compiler see that the warp agrees on it.
+    tap = static_cast<int>((kChunksPerTap % 4 == 0 ? static_cast<u32>(step) * 4 : chunk) / kChunksPerTap);
+    channel = (static_cast<int>(chunk) - tap * kChunksPerTap) * 16;
+  }
+};
+
+OCTAVO_DEVICE const Chunk* tile_weights(const Arguments& a, int column_tile) {
+  return reinterpret_cast<const Chunk*>(Layer::weights(a)) + column_tile * (kSteps * kStepChunks);
+}
+
+OCTAVO_DEVICE void start_all_sums(const Arguments& a, int first_column, Sums& sums) {
+#pragma unroll
+  for (int row = 0; row < 2 * kRowTiles; ++row) start_sums(a, first_column, row, 0, sums);
+}
+
+/// `weights` is the warp's part of one step, in shared memory.
+OCTAVO_DEVICE void multiply_step(const Chunk (&rows)[2 * kRowTiles], const Chunk* weights, Sums& sums) {
+#pragma unroll
+  for (int n = 0; n < Tile::kWarpColumns / 8; ++n) {
+    const Chunk column = weights[n * 32 + threadIdx.x % 32];
+#pragma unroll
+    for (int word = 0; word < 4; word += 2) {
+#pragma unroll
+      for (int m = 0; m < kRowTiles; ++m) {
+        mma<kSignedPixels>(sums[m] + n * 4, rows[2 * m].word + word, rows[2 * m + 1].word + word, column.word + word);
+      }
+    }
+  }
+}

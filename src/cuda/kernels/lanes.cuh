@@ -1,0 +1,110 @@
+// What printed programs are made of: vectors of adjacent lanes, and division by sizes.
+#pragma once
+
+#include "ptx.cuh"
+#include "scalar_math.h"
+
+namespace scalar = octavo::scalar;
+
+OCTAVO_DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
+OCTAVO_DEVICE constexpr int most(int a, int b) { return a > b ? a : b; }
+OCTAVO_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+template <class T>
+constexpr bool kIsSigned = T(-1) < T(0);
+
+template <class T>
+OCTAVO_DEVICE T from_bits(u64 bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+/// Divides numbers below 2^31 by multiplying.
+struct Divisor {
+  int value, multiplier, shift;
+
+  /// Returns the remainder, and leaves the quotient in `n`.
+  OCTAVO_DEVICE int split(int& n) const {
+    const int whole = n;
+    n = static_cast<int>((__umulhi(whole, multiplier) + whole) >> shift);
+    return whole - n * value;
+  }
+};
+
+template <int kBytes>
+struct alignas(kBytes) Piece {
+  u32 word[kBytes / 4];
+};
+
+/// `kCount` elements. Bytes stay packed in words.
+template <class T, int kCount>
+struct Lanes {
+  using Value = decltype(+T{});
+  static constexpr int kBytes = kCount * sizeof(T);
+  /// How many elements `set_group` takes.
+  static constexpr int kGroup = least(kCount, 4);
+
+  u32 word[ceil_div(kBytes, 4)];
+
+  OCTAVO_DEVICE Value operator[](int j) const {
+    if constexpr (sizeof(T) == 1) return extract_byte<kIsSigned<T>>(word[j / 4], j % 4);
+    Value value;
+    memcpy(&value, &word[j * sizeof(Value) / 4], sizeof value);
+    return value;
+  }
+
+  /// Bytes saturate.
+  OCTAVO_DEVICE void set_group(int group, const Value (&values)[4]) {
+    if constexpr (sizeof(T) == 1) {
+      word[group] = pack_bytes<kIsSigned<T>>(values[0], values[1], values[2], values[3]);
+    } else {
+      memcpy(&word[group * sizeof(T)], values, kGroup * sizeof(T));
+    }
+  }
+
+  /// Reads `count` elements. `kGranule` divides the address, in elements, and is 0 unless the stride is 1.
+  template <int kGranule>
+  OCTAVO_DEVICE void load(const T* from, int stride, int count) {
+    constexpr int kPiece = least(least(kGranule * sizeof(T), kBytes), 16);
+    if constexpr (kPiece >= 4) {
+      if (count >= kCount) {
+#pragma unroll
+        for (int i = 0; i < kBytes / kPiece; ++i) {
+          const Piece<kPiece> piece = reinterpret_cast<const Piece<kPiece>*>(from)[i];
+          memcpy(&word[i * kPiece / 4], &piece, kPiece);
+        }
+        return;
+      }
+    }
+#pragma unroll
+    for (int group = 0; group < kCount / kGroup; ++group) {
+      Value values[4] = {};
+#pragma unroll
+      for (int j = 0; j < kGroup; ++j) {
+        if (group * 4 + j < count) values[j] = from[(group * 4 + j) * stride];
+      }
+      set_group(group, values);
+    }
+  }
+
+  template <int kGranule>
+  OCTAVO_DEVICE void store(T* to, int stride, int count) const {
+    constexpr int kPiece = least(least(kGranule * sizeof(T), kBytes), 16);
+    if constexpr (kPiece >= 4) {
+      if (count >= kCount) {
+#pragma unroll
+        for (int i = 0; i < kBytes / kPiece; ++i) {
+          Piece<kPiece> piece;
+          memcpy(&piece, &word[i * kPiece / 4], kPiece);
+          reinterpret_cast<Piece<kPiece>*>(to)[i] = piece;
+        }
+        return;
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) {
+      if (j < count) to[j * stride] = static_cast<T>((*this)[j]);
+    }
+  }
+};

@@ -1,0 +1,160 @@
+#include "cuda/tiles.h"
+
+#include <numeric>
+
+namespace octavo::cuda {
+namespace {
+
+using plan::Convolution;
+
+// The driver takes this much shared memory for each block.
+constexpr int kReservedSharedBytes = 1024;
+
+Tile loop_tile(const plan::Step& step) {
+  const bool contiguous = step.store.strides[step.lane_axis()] == 1;
+  const int64_t divides = contiguous ? std::gcd(step.lanes.known_divisor(), step.store.granule) : 1;
+  constexpr int kThreads = 128;
+  return {.rows = kThreads / step.ways,
+          .columns = static_cast<int>(std::gcd(divides, int64_t{16} / size_of(step.store.dtype))),
+          .threads = kThreads};
+}
+
+// The limits of the copy engine's im2col mode.
+bool suits_copy_engine(const Convolution& conv) {
+  return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+    const int reach = (conv.taps(axis) - 1) * conv.dilation[axis];
+    return conv.stride[axis] <= 8 && reach <= 127 && std::max(conv.pad_before[axis], conv.pad_after[axis]) <= 127 &&
+           (conv.zero_point == 0 || conv.taps(axis) <= 11);
+  });
+}
+
+class Candidates {
+ public:
+  Candidates(const Convolution& conv, int constants, const Target& target) : conv_(conv), constants_(constants), target_(target) {}
+
+  std::vector<Tile> list() {
+    if (!conv_.is_integer()) {
+      add_fp32();
+      return tiles_;
+    }
+    add_staged();
+    add_direct();
+    if (target_.has_wgmma() && suits_copy_engine(conv_)) add_wgmma();
+    return tiles_;
+  }
+
+ private:
+  int budget(const Tile& tile) const { return target_.shared_bytes / tile.blocks - kReservedSharedBytes; }
+  int constant_bytes(const Tile& tile) const { return constants_ * tile.columns * 4; }
+
+  void add(Tile tile, int64_t shared_bytes) {
+    const bool half_empty = tile.columns > 16 && tile.columns >= 2 * conv_.filters();
+    if (half_empty || shared_bytes > budget(tile)) return;
+    tile.shared_bytes = static_cast<int>(shared_bytes);
+    tiles_.push_back(tile);
+  }
+
+  void add_fp32() {
+    for (const auto [rows, columns, threads] : {std::array{128, 64, 256}, {64, 64, 256}, {128, 32, 256}, {32, 32, 128}, {128, 16, 128}, {32, 16, 128}}) {
+      add({.family = Family::Fp32, .rows = rows, .columns = columns, .threads = threads, .blocks = 2}, int64_t{2} * 64 * (rows + 4 + columns));
+    }
+  }
+
+  void add_staged() {
+    for (const auto [rows, columns, warp_rows, warp_columns, blocks] :
+         {std::array{128, 128, 64, 64, 2}, {128, 128, 32, 64, 2}, {128, 64, 32, 64, 3}, {64, 64, 32, 32, 4}, {128, 32, 32, 32, 4}, {64, 16, 16, 16, 4}}) {
+      Tile tile{Family::MmaStaged, rows, columns, warp_rows, warp_columns, 32 * (rows / warp_rows) * (columns / warp_columns), blocks};
+      const int stage_bytes = (rows + columns) * tile.depth;
+      while (tile.blocks > 1 && budget(tile) < 2 * stage_bytes + constant_bytes(tile)) --tile.blocks;
+      const int most = static_cast<int>(std::min<int64_t>(depth_steps(conv_, tile) + 1, 4));
+      tile.stages = std::clamp((budget(tile) - constant_bytes(tile)) / stage_bytes, 2, most);
+      add(tile, tile.stages * stage_bytes + constant_bytes(tile));
+    }
+  }
+
+  void add_direct() {
+    for (const auto [warp_rows, columns] : {std::array{16, 16}, {32, 16}, {16, 32}, {32, 32}, {16, 64}, {32, 64}}) {
+      for (const auto [warps, split] : {std::array{4, 1}, {4, 2}, {4, 4}, {8, 4}, {8, 8}}) {
+        Tile tile{Family::MmaDirect, warps / split * warp_rows, columns, warp_rows, columns, 32 * warps, 512 / (32 * warps)};
+        const int64_t steps = depth_steps(conv_, tile), warp_steps = ceil_div(steps, split);
+        // The loop is unrolled whole, and each warp of a split must have work.
+        if (warp_steps > 18 || (split - 1) * warp_steps >= steps || (split > 1 && warp_rows * columns > 1024)) continue;
+        tile.split = split;
+        tile.resident = true;
+        const int loads_in_flight = warp_rows * columns > 1024 ? 8 : warp_rows * columns > 512 ? 12 : 18;
+        tile.stages = static_cast<int>(ceil_div(warp_steps, ceil_div(warp_steps * (warp_rows / 8), loads_in_flight)));
+        const int64_t bytes = steps * columns * tile.depth + constant_bytes(tile) + (split > 1 ? warps * warp_rows * columns * 4 : 0);
+        if (warp_rows * columns > 1024) --tile.blocks;
+        while (tile.blocks > 1 && bytes > budget(tile)) --tile.blocks;
+        add(tile, bytes);
+      }
+    }
+  }
+
+  void add_wgmma() {
+    const int64_t padded = round_up(conv_.channels(), 32);
+    const int depth = round_up(padded, 128) * 3 <= padded * 4 ? 128 : round_up(padded, 64) * 3 <= padded * 4 ? 64 : 32;
+    for (const auto [rows, columns, blocks] :
+         {std::array{64, 16, 2}, {64, 32, 2}, {64, 32, 4}, {64, 64, 2}, {64, 64, 4}, {64, 128, 2}, {64, 128, 3}, {128, 32, 3}, {128, 64, 2},
+          {128, 64, 3}, {128, 128, 1}, {128, 128, 2}, {128, 256, 1}, {192, 128, 1}, {256, 128, 1}}) {
+      Tile tile{Family::Wgmma, rows, columns, 16, columns, 2 * rows + 32, blocks, depth};
+      const int64_t weight_bytes = int64_t{columns} * depth, all_weights = depth_steps(conv_, tile) * weight_bytes;
+      const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes;
+      tile.resident = room - all_weights >= int64_t{4} * rows * depth;
+      const int64_t stage_bytes = int64_t{rows} * depth + (tile.resident ? 0 : weight_bytes), fixed = tile.resident ? all_weights : 0;
+      tile.stages = static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, 4 * depth_steps(conv_, tile)}));
+      if (tile.stages >= 2) add(tile, fixed + tile.stages * stage_bytes + constant_bytes(tile) + kBarrierBytes);
+    }
+  }
+
+  static constexpr int64_t kMostStages = 16, kBarrierBytes = 16 * kMostStages + 32;
+
+  const Convolution& conv_;
+  int constants_;
+  const Target& target_;
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace
+
+std::string_view name_of(Family family) {
+  constexpr std::array kNames = {"loop", "conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma"};
+  return kNames.at(static_cast<std::size_t>(family));
+}
+
+std::string Tile::text() const {
+  if (family == Family::Loop) return "loop";
+  return fmt::format("{} {}x{}{}", name_of(family), rows, columns, split > 1 ? fmt::format(" split {}", split) : "");
+}
+
+int64_t depth_steps(const Convolution& conv, const Tile& tile) {
+  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1);
+  if (tile.family == Family::Wgmma) return taps * ceil_div(conv.channels(), tile.depth);
+  return ceil_div(taps * (conv.is_integer() ? round_up(conv.channels(), 16) : int64_t{4} * conv.channels()), tile.depth);
+}
+
+bool is_pointwise(const Convolution& conv) {
+  return conv.taps(0) == 1 && conv.taps(1) == 1 && conv.stride == std::array{1, 1} && !conv.is_padded();
+}
+
+std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step) {
+  constexpr int kMostConstants = 8;
+  std::vector<int> slots;
+  if (!step.conv) return slots;
+  const std::vector<plan::Variation> variations = plan::variations(step, step.body);
+  for (int i = 0; i < count_of(variations) && count_of(slots) < kMostConstants; ++i) {
+    const ir::Program::Line& line = step.body.lines[i];
+    if (line.op == ir::Op::Load && line.type == DType::Float32 && line.arguments.empty() && variations[i].by_lane &&
+        !variations[i].by_row && plan.buffers[step.loads[line.slot].buffer].kind == plan::Buffer::Kind::Constant) {
+      slots.push_back(line.slot);
+    }
+  }
+  return slots;
+}
+
+std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target) {
+  if (!step.conv) return {loop_tile(step)};
+  return Candidates(*step.conv, count_of(filter_constants(plan, step)), target).list();
+}
+
+}  // namespace octavo::cuda

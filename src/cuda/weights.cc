@@ -1,0 +1,82 @@
+#include "cuda/weights.h"
+
+#include <numeric>
+
+#include "cuda/source.h"
+
+namespace octavo::cuda {
+namespace {
+
+using plan::Convolution;
+
+int span_of(const Tile& tile) { return std::min(tile.warp_columns, 64); }
+
+// A thread holds two of every eight columns. This makes those of one span adjacent filters.
+int64_t filter_in_column(int64_t column, const Tile& tile) {
+  const int span = span_of(tile);
+  return column / span * span + column % 8 / 2 * (span / 4) + column % span / 8 * 2 + column % 2;
+}
+
+Tensor pack_floats(const Convolution& conv, const Tile& tile) {
+  const int64_t depth = conv.weights.elements() / conv.filters(), padded = depth_steps(conv, tile) * tile.depth / 4;
+  Tensor packed = zeros(DType::Float32, {ceil_div(conv.filters(), tile.columns), padded, tile.columns});
+  for (int64_t filter = 0; filter < conv.filters(); ++filter) {
+    float* column = packed.data<float>() + filter / tile.columns * padded * tile.columns + filter % tile.columns;
+    for (int64_t k = 0; k < depth; ++k) column[k * tile.columns] = conv.weights.data<float>()[filter * depth + k];
+  }
+  return packed;
+}
+
+}  // namespace
+
+std::array<int, 4> packing_key(const Tile& tile) { return {tile.family == Family::Wgmma ? 1 : 0, tile.columns, span_of(tile), tile.depth}; }
+
+Tensor pack_weights(const Convolution& conv, const Tile& tile) {
+  if (!conv.is_integer()) return pack_floats(conv, tile);
+  const bool swizzles = tile.family == Family::Wgmma;
+  const int64_t steps = depth_steps(conv, tile), columns = round_up(conv.filters(), tile.columns);
+  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = conv.channels(), tap_bytes = round_up(channels, swizzles ? tile.depth : 16);
+  Tensor packed = zeros(DType::Int8, {columns, steps, tile.depth});
+  for (int64_t column = 0; column < columns; ++column) {
+    const int64_t filter = filter_in_column(column, tile);
+    for (int64_t tap = 0; tap < taps && filter < conv.filters(); ++tap) {
+      for (int64_t channel = 0; channel < channels; channel += 16) {
+        const int64_t k = tap * tap_bytes + channel;
+        int64_t within = column % tile.columns * tile.depth + k % tile.depth;
+        if (swizzles) within ^= (within >> 7) % (tile.depth / 16) * 16;
+        std::copy_n(conv.weights.data<char>() + (filter * taps + tap) * channels + channel, std::min<int64_t>(16, channels - channel),
+                    packed.data<char>() + (column / tile.columns * steps + k / tile.depth) * tile.columns * tile.depth + within);
+      }
+    }
+  }
+  return packed;
+}
+
+Tensor pack_corrections(const Convolution& conv, const Tile& tile) {
+  if (conv.zero_point == 0) return {};
+  // Only the copy engine pads with 0; the other loops pad with the zero point and need just the first kind.
+  const auto kinds = [&](int axis) -> int64_t { return tile.family == Family::Wgmma ? most_cut_taps(conv, axis) + 1 : 1; };
+  const Shape borders = {kinds(0), kinds(0), kinds(1), kinds(1)};
+  const int64_t columns = round_up(conv.filters(), tile.columns), height = conv.taps(0), width = conv.taps(1);
+  Tensor table = zeros(DType::Int32, {element_count(borders), columns});
+  std::vector<int> tap_sums(height * width);
+  for (int64_t column = 0; column < columns; ++column) {
+    const int64_t filter = filter_in_column(column, tile);
+    if (filter >= conv.filters()) continue;
+    for (int64_t tap = 0; tap < height * width; ++tap) {
+      const std::int8_t* weights = conv.weights.data<std::int8_t>() + (filter * height * width + tap) * conv.channels();
+      tap_sums[tap] = std::accumulate(weights, weights + conv.channels(), 0);
+    }
+    Shape cut(4);  // taps above, below, left and right
+    int* entry = table.data<int>() + column;
+    do {
+      for (int64_t y = cut[0]; y < height - cut[1]; ++y) {
+        for (int64_t x = cut[2]; x < width - cut[3]; ++x) *entry -= conv.zero_point * tap_sums[y * width + x];
+      }
+      entry += columns;
+    } while (next_index(cut, borders));
+  }
+  return table;
+}
+
+}  // namespace octavo::cuda

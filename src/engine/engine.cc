@@ -1,0 +1,140 @@
+// The public Engine and Context.
+#include "octavo/engine.h"
+
+#include "engine/devices.h"
+#include "engine/inputs.h"
+#include "engine/session.h"
+
+namespace octavo {
+namespace {
+
+using engine::in_order;
+
+std::vector<Tensor> typed_inputs(const EngineState& state, const Tensors& given) {
+  std::vector<Tensor> inputs = in_order(state.inputs, given);
+  for (int i = 0; i < count_of(inputs); ++i) inputs[i] = engine::with_declared_type(state.inputs[i], inputs[i]);
+  return inputs;
+}
+
+Tensor allocate_on_device(const EngineState& state, DType dtype, const Shape& shape) {
+  const std::shared_ptr<void> memory = state.backend->allocate(element_count(shape) * size_of(dtype));
+  return {dtype, shape, memory.get(), state.backend->device(), memory};
+}
+
+// Allocates the outputs beside the inputs, runs, and waits.
+std::vector<Tensor> run_to_completion(const EngineState& state, engine::Session& session, const std::vector<Tensor>& inputs) {
+  const bool on_gpu = std::ranges::any_of(inputs, [](const Tensor& input) { return input.device().is_cuda(); });
+  std::vector<Tensor> outputs;
+  for (const Shape& shape : session.output_shapes(engine::shapes_of(inputs))) {
+    const DType dtype = state.outputs[outputs.size()].dtype;
+    outputs.push_back(on_gpu ? allocate_on_device(state, dtype, shape) : Tensor(dtype, shape));
+  }
+  session.run(inputs, outputs, nullptr);
+  if (on_gpu) state.backend->synchronize(nullptr);
+  return outputs;
+}
+
+template <class T>
+std::map<std::string, T> by_name(const std::vector<TensorInfo>& declared, const std::vector<T>& values) {
+  std::map<std::string, T> named;
+  for (int i = 0; i < count_of(declared); ++i) named[declared[i].name] = values[i];
+  return named;
+}
+
+Tensor copied(const EngineState& state, Tensor to, const Tensor& from) {
+  if (from.device().is_cuda() && from.device() != state.backend->device()) fail("the tensor is on {}, which is not the engine's device", from.device().name());
+  state.backend->copy(to, from, nullptr);
+  state.backend->synchronize(nullptr);
+  return to;
+}
+
+}  // namespace
+
+class Context::State {
+ public:
+  explicit State(std::shared_ptr<EngineState> shared) : engine(std::move(shared)), session(*engine) {}
+  std::shared_ptr<EngineState> engine;
+  engine::Session session;
+};
+
+Context::Context(std::shared_ptr<EngineState> engine) : state_(std::make_unique<State>(std::move(engine))) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+Shapes Context::output_shapes(const Shapes& inputs) {
+  return by_name(state_->engine->outputs, state_->session.output_shapes(in_order(state_->engine->inputs, inputs)));
+}
+
+void Context::run(const Tensors& inputs, const Tensors& outputs, void* stream) {
+  state_->session.run(typed_inputs(*state_->engine, inputs), in_order(state_->engine->outputs, outputs, "output"), stream);
+}
+
+void Context::synchronize(void* stream) { state_->engine->backend->synchronize(stream); }
+
+std::vector<StepTime> Context::profile(const Tensors& inputs) {
+  const std::vector<Tensor> typed = typed_inputs(*state_->engine, inputs);
+  const std::vector<Tensor> outputs = run_to_completion(*state_->engine, state_->session, typed);
+  return state_->session.profile();
+}
+
+std::size_t Context::scratch_bytes() const { return state_->session.scratch_bytes(); }
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+std::map<std::string, std::string> Engine::metadata() const { return model::metadata_of(state_->file.model); }
+std::string Engine::report() const { return to_text(state_->report()); }
+Shapes Engine::usual_shapes() const { return state_->file.usual_shapes; }
+
+Shapes Engine::largest_output_shapes() const {
+  Context measuring = context();
+  Shapes largest;
+  for (const Profile& profile : state_->file.profiles) {
+    for (const auto& [name, shape] : measuring.output_shapes(engine::corner_of(profile, &ShapeRange::largest))) {
+      Shape& bound = largest.try_emplace(name, shape).first->second;
+      std::ranges::transform(bound, shape, bound.begin(), [](int64_t a, int64_t b) { return std::max(a, b); });
+    }
+  }
+  const bool fixed = std::ranges::all_of(inputs(), engine::is_fixed);
+  return fixed ? measuring.output_shapes(usual_shapes()) : largest;
+}
+
+Device Engine::device() const { return state_->backend->device(); }
+std::string Engine::device_description() const { return state_->backend->description(); }
+Tensor Engine::allocate(DType dtype, const Shape& shape) const { return allocate_on_device(*state_, dtype, shape); }
+Tensor Engine::to_device(const Tensor& tensor) const { return copied(*state_, allocate(tensor.dtype(), tensor.shape()), tensor); }
+Tensor Engine::to_host(const Tensor& tensor) const { return copied(*state_, {tensor.dtype(), tensor.shape()}, tensor); }
+
+Tensors Engine::run(const Tensors& inputs) const {
+  const std::vector<Tensor> typed = typed_inputs(*state_, inputs);
+  std::unique_ptr<engine::Session> session = state_->borrow();
+  const std::vector<Tensor> outputs = run_to_completion(*state_, *session, typed);
+  state_->give_back(std::move(session));
+  return by_name(state_->outputs, outputs);
+}
+
+std::string Engine::serialize() const { return engine::serialize(state_->file); }
+void Engine::save(const fs::path& path) const { write_file(path, serialize()); }
+void Engine::export_onnx(const fs::path& path) const { write_file(path, model::serialize(state_->file.model)); }
+
+Engine deserialize(std::string_view bytes, const LoadOptions& options) {
+  engine::EngineFile file = engine::parse(bytes);
+  const Device device = engine::choose_device(options, &file);
+  auto backend = engine::make_backend(device, options.threads, file.kernels);
+  if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
+  const auto state = std::make_shared<EngineState>(std::move(file), std::move(backend));
+  if (device.is_cuda() && !state->file.kernels.empty() && !cuda::problem_with_compiler().empty()) {
+    // The stored kernels are all there is, so find out now whether they are this release's.
+    std::unique_ptr<engine::Session> session = state->borrow();
+    session->prepare(in_order(state->inputs, state->file.usual_shapes));
+    state->give_back(std::move(session));
+  }
+  return Engine(state);
+}
+
+Engine load(const fs::path& path, const LoadOptions& options) {
+  const std::string bytes = read_file(path);
+  return within(path.string(), [&] { return deserialize(bytes, options); });
+}
+
+}  // namespace octavo

@@ -1,0 +1,28 @@
+// The engine file: a model, its settings and compiled kernels. docs/formats.md describes the bytes.
+#pragma once
+
+#include "base/json.h"
+#include "cuda/compiler.h"
+#include "model/model.h"
+#include "octavo/build.h"
+
+namespace octavo::engine {
+
+constexpr std::uint32_t kFormatVersion = 1;
+
+struct EngineFile {
+  onnx::ModelProto model;  ///< normalised; with Q/DQ if quantized
+  bool built_for_gpu = false;
+  std::vector<Profile> profiles;
+  Shapes usual_shapes;
+  Json report = Json::object();
+  cuda::KernelImages kernels;
+};
+
+bool is_engine(std::string_view first_bytes);
+std::string serialize(const EngineFile& file);
+EngineFile parse(std::string_view bytes);
+
+Json to_json(const std::vector<Profile>& profiles);
+
+}  // namespace octavo::engine

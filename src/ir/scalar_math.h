@@ -1,0 +1,136 @@
+// The meaning of every scalar operation. Both the host compiler and NVRTC compile this file.
+// Values are float, double, int or long long; a condition is an int that is 0 or 1.
+#pragma once
+
+#ifdef __CUDACC_RTC__
+#include "ptx.cuh"
+#define OCTAVO_SCALAR __device__ __forceinline__
+#else
+#include <math.h>  // NOLINT(modernize-deprecated-headers): NVRTC has these names only in the global namespace
+// Static, so that a copy compiled for one instruction set is never linked into the code for another.
+#define OCTAVO_SCALAR static inline __attribute__((always_inline))
+#endif
+
+namespace octavo::scalar {
+
+template <class T>
+constexpr bool kIsFloat = T(0.5) != T(0);
+
+#define OCTAVO_FROM_LIBM(name, function)      \
+  template <class T>                          \
+  OCTAVO_SCALAR T name(T x) {                 \
+    if constexpr (sizeof(T) == sizeof(float)) \
+      return ::function##f(x);                \
+    else                                      \
+      return ::function(x);                   \
+  }
+OCTAVO_FROM_LIBM(floor, floor)
+OCTAVO_FROM_LIBM(ceil, ceil)
+OCTAVO_FROM_LIBM(round, rint)
+OCTAVO_FROM_LIBM(sqrt, sqrt)
+OCTAVO_FROM_LIBM(log, log)
+OCTAVO_FROM_LIBM(sin, sin)
+OCTAVO_FROM_LIBM(cos, cos)
+OCTAVO_FROM_LIBM(tanh, tanh)
+OCTAVO_FROM_LIBM(erf, erf)
+#undef OCTAVO_FROM_LIBM
+
+// clang-format off
+template <class T> OCTAVO_SCALAR T add(T a, T b) { return a + b; }
+template <class T> OCTAVO_SCALAR T sub(T a, T b) { return a - b; }
+template <class T> OCTAVO_SCALAR T mul(T a, T b) { return a * b; }
+template <class T> OCTAVO_SCALAR T neg(T a) { return -a; }
+template <class T> OCTAVO_SCALAR T abs(T a) { return a <= 0 ? T(0) - a : a; }
+// A NaN in either operand comes through.
+template <class T> OCTAVO_SCALAR T min(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> OCTAVO_SCALAR T max(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> OCTAVO_SCALAR int less(T a, T b) { return a < b ? 1 : 0; }
+template <class T> OCTAVO_SCALAR int less_equal(T a, T b) { return a <= b ? 1 : 0; }
+template <class T> OCTAVO_SCALAR int equal(T a, T b) { return a == b ? 1 : 0; }
+template <class T> OCTAVO_SCALAR T select(int condition, T a, T b) { return condition != 0 ? a : b; }
+template <class T> OCTAVO_SCALAR T bit_and(T a, T b) { return a & b; }
+template <class T> OCTAVO_SCALAR T bit_or(T a, T b) { return a | b; }
+template <class T> OCTAVO_SCALAR T bit_xor(T a, T b) { return a ^ b; }
+// clang-format on
+
+/// Integers round toward zero, and give 0 in place of a trap.
+template <class T>
+OCTAVO_SCALAR T div(T a, T b) {
+  if (!kIsFloat<T> && (b == 0 || b == -1)) return a * b;
+  return a / b;
+}
+
+/// The remainder with the dividend's sign.
+template <class T>
+OCTAVO_SCALAR T rem(T a, T b) {
+  if constexpr (kIsFloat<T>) return static_cast<T>(::fmod(static_cast<double>(a), static_cast<double>(b)));
+  return a - div(a, b) * b;
+}
+
+template <class T>
+OCTAVO_SCALAR T fma(T a, T b, T c) {
+  if constexpr (sizeof(T) == sizeof(float)) return ::fmaf(a, b, c);
+  return static_cast<T>(::fma(a, b, c));
+}
+
+template <class T>
+OCTAVO_SCALAR T pow(T a, T b) {
+  if constexpr (sizeof(T) == sizeof(float)) return ::powf(a, b);
+  return static_cast<T>(::pow(a, b));
+}
+
+/// From float to integer it rounds toward zero and saturates, and NaN gives 0.
+template <class To, class From>
+OCTAVO_SCALAR To cast(From x) {
+  if constexpr (kIsFloat<From> && !kIsFloat<To>) {
+    constexpr To kLargest = static_cast<To>(~0ULL >> (65 - 8 * sizeof(To)));
+    constexpr From kLimit = -static_cast<From>(-kLargest - 1);
+    return x >= kLimit ? kLargest : x >= -kLimit ? static_cast<To>(x) : x < 0 ? -kLargest - 1 : 0;
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// Rounds to the nearest integer in [kLow, kLow + 255], ties to even. NaN gives 0.
+template <int kLow, class T>
+OCTAVO_SCALAR int saturate(T x) {
+  const T above = x > T(kLow) ? x : T(kLow);
+  const T inside = above < T(kLow + 255) ? above : T(kLow + 255);
+  return static_cast<int>(round(kLow == 0 || x == x ? inside : T(0)));
+}
+
+// clang-format off
+template <class T> OCTAVO_SCALAR int to_uint8(T x) { return saturate<0>(x); }
+template <class T> OCTAVO_SCALAR int to_int8(T x) { return saturate<-128>(x); }
+// clang-format on
+
+#ifndef __CUDACC_RTC__
+/// Within 2 ulp, and free of branches so that loops over it vectorise.
+OCTAVO_SCALAR float fast_exp(float x) {
+  const float bounded = min(max(x, -104.0F), 89.0F);
+  const float octaves = round(bounded * 1.442695041F);
+  const float r = fma(octaves, -1.428606820e-6F, fma(octaves, -0.693145752F, bounded));
+  float series = 1.0F / 5040;
+  series = fma(fma(fma(series, r, 1.0F / 720), r, 1.0F / 120), r, 1.0F / 24);
+  series = fma(fma(fma(fma(series, r, 1.0F / 6), r, 0.5F), r, 1.0F), r, 1.0F);
+  // The power of two is applied in halves, which reaches both subnormals and infinity.
+  const int whole = static_cast<int>(x == x ? octaves : 0.0F), half = whole >> 1;
+  return series * __builtin_bit_cast(float, (half + 127) << 23) * __builtin_bit_cast(float, (whole - half + 127) << 23);
+}
+
+OCTAVO_SCALAR float fast_reciprocal(float x) { return 1 / x; }
+#endif
+
+template <class T>
+OCTAVO_SCALAR T exp(T x) {
+  if constexpr (sizeof(T) == sizeof(float)) return fast_exp(x);
+  return static_cast<T>(::exp(x));
+}
+
+template <class T>
+OCTAVO_SCALAR T sigmoid(T x) {
+  if constexpr (sizeof(T) == sizeof(float)) return fast_reciprocal(1 + fast_exp(-x));
+  return 1 / (1 + exp(-x));
+}
+
+}  // namespace octavo::scalar

@@ -1,0 +1,160 @@
+// Operators that compute each element from the same element of their broadcast inputs.
+#include <limits>
+
+#include "lower/node.h"
+
+namespace octavo::lower {
+namespace {
+
+using Arguments = std::vector<Expr>;
+using Formula = std::function<Expr(const Node&, const Arguments&)>;
+
+Ref pointwise(const Node& node, const std::vector<Ref>& inputs, DType dtype, const Formula& formula) {
+  Dims shape;
+  for (const Ref& input : inputs) shape = node->broadcast(shape, input.shape());
+  return node->map(dtype, shape, [&](const Index& index) {
+    Arguments arguments;
+    for (const Ref& input : inputs) arguments.push_back(node->broadcast_load(input, shape, index));
+    const Expr result = formula(node, arguments);
+    return is_byte(dtype) ? convert(result, dtype) : result;
+  });
+}
+
+Operator arithmetic(const Formula& formula) {
+  return {[=](const Node& node) { return pointwise(node, node.inputs(), node[0].dtype(), formula); }};
+}
+
+Operator predicate(const Formula& formula) {
+  return {[=](const Node& node) { return pointwise(node, node.inputs(), DType::Bool, formula); }};
+}
+
+Formula plain(Op op) {
+  return [op](const Node&, const Arguments& x) { return apply(op, x); };
+}
+
+Formula chained(Op op) {
+  return [op](const Node&, const Arguments& x) {
+    Expr result = x[0];
+    for (int i = 1; i < count_of(x); ++i) result = apply(op, {result, x[i]});
+    return result;
+  };
+}
+
+Expr power(const Node& /*node*/, const Arguments& x) {
+  if (x[1].number() == 2) return x[0] * x[0];
+  if (x[1].number() == 3) return x[0] * x[0] * x[0];
+  const DType type = x[0]->type == DType::Float32 ? DType::Float32 : DType::Float64;
+  return apply(Op::Pow, {cast(x[0], type), cast(x[1], type)});
+}
+
+Expr modulo(const Node& node, const Arguments& x) {
+  const Expr remainder = x[0] % x[1];
+  if (node.flag("fmod")) return remainder;
+  const Expr signs_differ = select(x[1] < 0, 0 < remainder, remainder < 0);
+  return select(signs_differ, remainder + x[1], remainder);
+}
+
+Expr is_infinite(const Node& node, const Arguments& x) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  return equal(x[0], kInfinity) * node.integer("detect_positive", 1) + equal(x[0], -kInfinity) * node.integer("detect_negative", 1);
+}
+
+Outputs clip(const Node& node) {
+  std::vector<Ref> inputs = {node[0]};
+  for (const int bound : {1, 2}) {
+    if (node.has(bound)) inputs.push_back(node->reshape(node[bound], {}));
+  }
+  return pointwise(node, inputs, node[0].dtype(), [](const Node& node, const Arguments& x) {
+    const Expr above = node.has(1) ? max(x[0], x[1]) : x[0];
+    return node.has(2) ? min(above, x.back()) : above;
+  });
+}
+
+Ref converted(const Node& node, DType dtype) {
+  if (dtype == node[0].dtype()) return node[0];
+  return node->map(dtype, node[0].shape(), [&](const Index& index) { return convert(node[0](index), dtype); });
+}
+
+Outputs dropout(const Node& node) {
+  if (node.has(2) && node.integers(2) != Shape{0}) fail("it is in training mode; export the model in evaluation mode");
+  Outputs outputs = node[0];
+  outputs.push_back(node->map(DType::Bool, node[0].shape(), [](const Index&) { return 1; }));
+  return outputs;
+}
+
+Outputs batch_normalization(const Node& node) {
+  if (node.flag("training_mode")) fail("it is in training mode; export the model in evaluation mode");
+  const Ref x = node.with_rank(0, 2);
+  const Dims channels = {x.size(1)};
+  const auto parameter = [&](int input, const Index& index) {
+    return cast(node->broadcast_load(node[input], channels, index), DType::Float64);
+  };
+  const auto gain = [&](const Index& index) {
+    return parameter(1, index) / apply(Op::Sqrt, {parameter(4, index) + node.number("epsilon", 1e-5)});
+  };
+  const Ref factor = node->map(x.dtype(), channels, gain);
+  const Ref offset = node->map(x.dtype(), channels, [&](const Index& index) {
+    return parameter(2, index) - parameter(3, index) * gain(index);
+  });
+  return node->map(x.dtype(), x.shape(), [&](const Index& index) { return x(index) * factor({index[1]}) + offset({index[1]}); });
+}
+
+}  // namespace
+
+void add_elementwise(Operators& operators) {
+  const std::map<std::string, Op> single = {
+      {"Sub", Op::Sub},   {"Div", Op::Div},   {"Neg", Op::Neg},     {"Abs", Op::Abs},   {"Floor", Op::Floor},
+      {"Ceil", Op::Ceil}, {"Sqrt", Op::Sqrt}, {"Round", Op::Round}, {"Exp", Op::Exp},   {"Log", Op::Log},
+      {"Sin", Op::Sin},   {"Cos", Op::Cos},   {"Tanh", Op::Tanh},   {"Erf", Op::Erf},   {"Sigmoid", Op::Sigmoid}};
+  for (const auto& [name, op] : single) operators[name] = arithmetic(plain(op));
+  const std::map<std::string, Op> variadic = {
+      {"Add", Op::Add},           {"Sum", Op::Add},         {"Mul", Op::Mul},           {"Min", Op::Min},
+      {"Max", Op::Max},           {"And", Op::BitAnd},      {"Or", Op::BitOr},          {"Xor", Op::BitXor},
+      {"BitwiseAnd", Op::BitAnd}, {"BitwiseOr", Op::BitOr}, {"BitwiseXor", Op::BitXor}};
+  for (const auto& [name, op] : variadic) operators[name] = arithmetic(chained(op));
+
+  operators["Equal"] = predicate(plain(Op::Equal));
+  operators["Less"] = predicate(plain(Op::Less));
+  operators["LessOrEqual"] = predicate(plain(Op::LessEqual));
+  operators["Greater"] = predicate([](const Node&, const Arguments& x) { return x[1] < x[0]; });
+  operators["GreaterOrEqual"] = predicate([](const Node&, const Arguments& x) { return x[1] <= x[0]; });
+  operators["Not"] = predicate([](const Node&, const Arguments& x) { return equal(x[0], 0); });
+  operators["IsNaN"] = predicate([](const Node&, const Arguments& x) { return 1 - equal(x[0], x[0]); });
+  operators["IsInf"] = predicate(is_infinite);
+
+  operators["Pow"] = arithmetic(power);
+  operators["Mod"] = arithmetic(modulo);
+  operators["Reciprocal"] = arithmetic([](const Node&, const Arguments& x) { return 1 / x[0]; });
+  operators["Mean"] = arithmetic([](const Node& node, const Arguments& x) { return chained(Op::Add)(node, x) / count_of(x); });
+  operators["Sign"] = arithmetic([](const Node&, const Arguments& x) { return select(0 < x[0], 1, select(x[0] < 0, -1, x[0])); });
+  operators["Relu"] = arithmetic([](const Node&, const Arguments& x) { return max(x[0], 0); });
+  operators["PRelu"] = arithmetic([](const Node&, const Arguments& x) { return select(x[0] < 0, x[0] * x[1], x[0]); });
+  operators["LeakyRelu"] = arithmetic([](const Node& node, const Arguments& x) {
+    return select(x[0] < 0, x[0] * node.number("alpha", 0.01), x[0]);
+  });
+  operators["Elu"] = arithmetic([](const Node& node, const Arguments& x) {
+    return select(x[0] < 0, (apply(Op::Exp, x) - 1) * node.number("alpha", 1), x[0]);
+  });
+  operators["Selu"] = arithmetic([](const Node& node, const Arguments& x) {
+    const Expr negative = (apply(Op::Exp, x) - 1) * node.number("alpha", 1.67326319217681884765625);
+    return select(0 < x[0], x[0], negative) * node.number("gamma", 1.05070102214813232421875);
+  });
+  operators["HardSigmoid"] = arithmetic([](const Node& node, const Arguments& x) {
+    return clamp(x[0] * node.number("alpha", 0.2) + node.number("beta", 0.5), 0, 1);
+  });
+  operators["Softsign"] = arithmetic([](const Node&, const Arguments& x) { return x[0] / (apply(Op::Abs, x) + 1); });
+  // ONNX's own definition overflows for large x.
+  operators["Softplus"] = arithmetic([](const Node&, const Arguments& x) {
+    return max(x[0], 0) + apply(Op::Log, {apply(Op::Exp, {0 - apply(Op::Abs, x)}) + 1});
+  });
+
+  operators["Where"] = {[](const Node& node) { return pointwise(node, node.inputs(), node[1].dtype(), plain(Op::Select)); }};
+  operators["Clip"] = {clip};
+  operators["Cast"] = {[](const Node& node) { return converted(node, model::to_dtype(static_cast<int>(node.integer("to", 0)))); }};
+  operators["CastLike"] = {[](const Node& node) { return converted(node, node[1].dtype()); }};
+  operators["Identity"] = {[](const Node& node) { return node[0]; }};
+  operators["Dropout"] = {dropout};
+  operators["BatchNormalization"] = {batch_normalization};
+}
+
+}  // namespace octavo::lower

@@ -1,0 +1,54 @@
+#include "lower/window.h"
+
+namespace octavo::lower {
+namespace {
+
+Outputs max_pool(const Node& node) {
+  const Ref x = node[0];
+  const Window window = Window::over(node, x, node.list("kernel_shape"));
+  // Repeating the nearest element changes no maximum, as long as that element is in the window too.
+  const bool may_repeat = std::ranges::all_of(window.axes, [](const WindowAxis& axis) {
+    return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.taps;
+  });
+  const DType type = compute_type(x.dtype());
+  const Expr lowest = is_byte(x.dtype()) ? Expr(x.dtype() == DType::Int8 ? -128 : 0) : Expr::literal(type, identity_of(Op::Max, type));
+  return node->reduce(x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Max, window.taps(),
+                      [&](const Index& index, const Index& tap) { return window.load(x, index, tap, may_repeat ? Expr() : lowest); });
+}
+
+// How many of an axis's taps fall in [low, high).
+Expr taps_between(const WindowAxis& axis, const Expr& output, const Dim& low, const Dim& high) {
+  const auto taps_before = [&](const Dim& position) {
+    return min((max(position - axis.first_position(output), 0) + (axis.dilation - 1)) / axis.dilation, axis.taps);
+  };
+  return taps_before(high) - taps_before(low);
+}
+
+Outputs average_pool(const Node& node) {
+  const Ref x = node[0];
+  const Window window = Window::over(node, x, node.list("kernel_shape"));
+  const auto term = [&](const Index& index, const Index& tap) { return window.load(x, index, tap, 0); };
+  const auto average = [&](const Expr& sum, const Index& index) {
+    Expr count = 1;
+    for (int i = 0; i < count_of(window.axes); ++i) {
+      const WindowAxis& axis = window.axes[i];
+      const bool counts_padding = node.flag("count_include_pad") || axis.pad_before + axis.pad_after == 0;
+      if (!counts_padding) {
+        count = count * taps_between(axis, index[2 + i], 0, axis.size);
+      } else {
+        count = count * (axis.overhangs ? taps_between(axis, index[2 + i], -axis.pad_before, axis.size + axis.pad_after) : axis.taps);
+      }
+    }
+    return sum / cast(count, x.dtype());
+  };
+  return node->reduce(x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Add, window.taps(), term, average);
+}
+
+}  // namespace
+
+void add_pooling(Operators& operators) {
+  operators["MaxPool"] = {max_pool, first_input};
+  operators["AveragePool"] = {average_pool};
+}
+
+}  // namespace octavo::lower

@@ -1,0 +1,40 @@
+// Reading ONNX files, and the conversions between their messages and our types.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include "base/files.h"
+#include "base/tensor.h"
+
+namespace onnx = octavo_onnx;
+
+namespace octavo::model {
+
+/// Reads a model and the external weight files beside it.
+onnx::ModelProto read(const fs::path& path);
+onnx::ModelProto parse(std::string_view bytes);
+std::string serialize(const onnx::ModelProto& model);
+
+/// The version of ONNX's own operators; 0 if the model imports none.
+int opset_of(const onnx::ModelProto& model);
+bool is_standard_domain(const std::string& domain);
+
+DType to_dtype(int onnx_type);
+Tensor to_tensor(const onnx::TensorProto& proto);
+onnx::TensorProto to_proto(const std::string& name, const Tensor& tensor);
+
+/// The inputs that a caller gives: those without an initializer.
+std::vector<TensorInfo> inputs_of(const onnx::ModelProto& model);
+std::vector<TensorInfo> outputs_of(const onnx::ModelProto& model);
+std::map<std::string, std::string> metadata_of(const onnx::ModelProto& model);
+
+/// The node's name, or else its first output's.
+const std::string& label_of(const onnx::NodeProto& node);
+/// "node 'stem' (Conv)"
+std::string describe(const onnx::NodeProto& node);
+
+/// Null if the node lacks it.
+const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
+int64_t int_attribute(const onnx::NodeProto& node, std::string_view name, int64_t otherwise);
+
+}  // namespace octavo::model

@@ -1,0 +1,56 @@
+// What a device provides to run plans.
+#pragma once
+
+#include "octavo/engine.h"
+#include "plan/binding.h"
+
+namespace octavo::plan {
+
+/// The addresses of one run's inputs and outputs.
+struct Io {
+  std::vector<void*> inputs, outputs;
+
+  /// Null for buffers of other kinds.
+  void* address(const Buffer& buffer) const {
+    if (buffer.kind == Buffer::Kind::Input) return inputs[buffer.index];
+    return buffer.kind == Buffer::Kind::Output ? outputs[buffer.index] : nullptr;
+  }
+  bool operator==(const Io&) const = default;
+};
+
+/// A plan at one set of sizes on one block of scratch memory. One thread uses it at a time.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+  /// Runs the setup steps. They must run again after anything else has used the scratch memory.
+  virtual void set_up(void* stream) = 0;
+  virtual void run(const Io& io, void* stream) = 0;
+  /// Times each step alone, after a run with the same `io`.
+  virtual std::vector<StepTime> profile(const Io& io) = 0;
+};
+
+/// A plan's weights, packed for the device. Threads may share it.
+class LoadedPlan {
+ public:
+  virtual ~LoadedPlan() = default;
+  /// With `compiled_only`, kernels at hand are preferred to better ones that would have to be compiled.
+  virtual std::unique_ptr<Runner> bind(const Binding& binding, void* scratch, bool compiled_only) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual Device device() const = 0;
+  virtual std::string description() const = 0;
+  virtual Options plan_options() const = 0;
+
+  /// The plan must outlive the result, and the result its runners.
+  virtual std::unique_ptr<LoadedPlan> load(const Plan& plan) = 0;
+
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// Either side may be on the host or on this device.
+  virtual void copy(const Tensor& to, const Tensor& from, void* stream) = 0;
+  virtual void synchronize(void* stream) = 0;
+};
+
+}  // namespace octavo::plan

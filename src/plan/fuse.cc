@@ -1,0 +1,157 @@
+#include <set>
+#include <unordered_map>
+
+#include "plan/passes.h"
+
+namespace octavo::plan {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+using ir::Program;
+using ir::Value;
+using ir::ValueId;
+
+// Bounds the registers and the compile time of one kernel.
+constexpr int kMaxLines = 400;
+// A Map this short, such as a dequantization, is computed again by each reader rather than stored.
+constexpr int kMaxCheapOperations = 4;
+
+int count_loads(const Expr& root, ValueId source) {
+  return static_cast<int>(std::ranges::count_if(Program(root).lines, [&](const Program::Line& line) {
+    return line.op == Op::Load && line.slot == source;
+  }));
+}
+
+int length(const Value& value) {
+  const auto* reduce = value.as<ir::Reduce>();
+  return count_of(Program(value.body).lines) + (reduce != nullptr ? count_of(Program(reduce->term).lines) : 0);
+}
+
+class Fuser {
+ public:
+  explicit Fuser(ir::Graph& graph) : graph_(graph) {}
+
+  void run() {
+    const std::vector<ValueId> order = graph_.schedule(graph_.outputs);
+    for (const ValueId id : order) add_reads(id);
+    for (const ValueId id : graph_.outputs) readers_[id].insert(kTheCaller);
+    for (const ValueId id : order) {
+      while (inline_one(id)) {
+      }
+      if (graph_[id].is<ir::Map>() && !graph_.is_view(id)) become_epilogue(id);
+    }
+  }
+
+ private:
+  static constexpr ValueId kTheCaller = -1;
+
+  void add_reads(ValueId id) {
+    for (const ValueId operand : graph_[id].operands()) readers_[operand].insert(id);
+  }
+
+  void drop_reads(ValueId id) {
+    for (const ValueId operand : graph_[id].operands()) readers_[operand].erase(id);
+  }
+
+  void replace(ValueId id, Value value, ValueId absorbed) {
+    drop_reads(id);
+    graph_[id] = std::move(value);
+    add_reads(id);
+    if (readers_[absorbed].empty()) drop_reads(absorbed);
+  }
+
+  // Quantized tensors are the cheap places to pass through memory.
+  bool crosses_quantization(ValueId source, ValueId reader) const {
+    return is_byte(graph_[source].dtype) && !is_byte(graph_[reader].dtype);
+  }
+
+  bool is_cheap(const Value& value) const {
+    int operations = 0, tensors = 0;
+    for (const Program::Line& line : Program(value.body).lines) {
+      if (is_transcendental(line.op)) return false;
+      operations += is_arithmetic(line.op) ? 1 : 0;
+      tensors += line.op == Op::Load && !graph_[line.slot].is<ir::Constant>() ? 1 : 0;
+    }
+    return operations <= kMaxCheapOperations && tensors <= 1;
+  }
+
+  bool should_inline(ValueId source, ValueId id) {
+    const Value &producer = graph_[source], &reader = graph_[id];
+    if (graph_.is_view(source)) return true;
+    if (!producer.is<ir::Map>() || graph_.is_view(id) || crosses_quantization(source, id)) return false;
+
+    const auto* reduce = reader.as<ir::Reduce>();
+    const int in_body = count_loads(reader.body, source), in_term = reduce != nullptr ? count_loads(reduce->term, source) : 0;
+    if (length(reader) + (in_body + in_term) * length(producer) > kMaxLines) return false;
+    if (is_cheap(producer)) return true;
+    const auto elements = [](const Dims& shape) { return static_cast<double>(product(shape).sample()); };
+    const double reads = elements(reader.shape) * (in_body + (in_term > 0 ? in_term * elements(reduce->window) : 0));
+    return readers_[source].size() == 1 && reads <= 2 * elements(producer.shape);
+  }
+
+  bool inline_one(ValueId id) {
+    const std::vector<Expr> loads = graph_[id].loads();
+    const auto load = std::ranges::find_if(loads, [&](const Expr& load) { return should_inline(load->slot, id); });
+    if (load == loads.end()) return false;
+    const ValueId source = (*load)->slot;
+    Value fused = graph_[id];
+    fused.transform([&](const Expr& root) {
+      return rewrite(root, [&](const Expr& node) {
+        return node->op == Op::Load && node->slot == source ? substitute(graph_[source].body, node.arguments()) : Expr();
+      });
+    });
+    replace(id, std::move(fused), source);
+    return true;
+  }
+
+  // If `reader` reads each element of the load's source exactly once, its index in terms of the source's.
+  std::optional<ir::Index> inverse_index(const Value& reader, const Expr& load) {
+    const Value& source = graph_[load->slot];
+    ir::Index inverse(reader.rank());
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      if (source.shape[axis] == 1) continue;
+      const Expr& index = load[axis];
+      if (index->op != Op::Index || inverse[index->slot]) return std::nullopt;
+      if (!graph_.guards.equal(reader.shape[index->slot], source.shape[axis])) return std::nullopt;
+      inverse[index->slot] = Expr::index(axis);
+    }
+    for (int axis = 0; axis < reader.rank(); ++axis) {
+      if (!inverse[axis] && reader.shape[axis] != 1) return std::nullopt;
+      if (!inverse[axis]) inverse[axis] = 0;
+    }
+    return inverse;
+  }
+
+  void become_epilogue(ValueId id) {
+    const Value reader = graph_[id];
+    for (const Expr& load : reader.loads()) {
+      const ValueId source = load->slot;
+      Value fused = graph_[source];
+      if (!fused.is<ir::Conv>() && !fused.is<ir::Reduce>()) continue;
+      if (readers_[source].size() != 1 || crosses_quantization(source, id) || count_loads(reader.body, source) != 1) continue;
+      const std::optional<ir::Index> inverse = inverse_index(reader, load);
+      if (!inverse || length(fused) + length(reader) > kMaxLines) continue;
+
+      fused.dtype = reader.dtype;
+      fused.body = rewrite(substitute(reader.body, *inverse), [&](const Expr& node) {
+        return node->op == Op::Load && node->slot == source ? graph_[source].body : Expr();
+      });
+      // The fused value keeps the source's axes; the reader becomes a view of it.
+      drop_reads(source);
+      graph_[source] = std::move(fused);
+      add_reads(source);
+      replace(id, {reader.name, reader.dtype, reader.shape, ir::Map{}, graph_.load(source, load.arguments())}, source);
+      return;
+    }
+  }
+
+  ir::Graph& graph_;
+  std::unordered_map<ValueId, std::set<ValueId>> readers_;
+};
+
+}  // namespace
+
+void fuse(ir::Graph& graph) { Fuser(graph).run(); }
+
+}  // namespace octavo::plan

@@ -1,0 +1,251 @@
+// Layout is one choice per stored tensor: which axis is innermost. Readers wish for one, wishes travel backwards, and
+// producers write with whatever strides result, straight into the Concat or the output that wants them.
+#include <unordered_map>
+
+#include "plan/passes.h"
+
+namespace octavo::plan {
+namespace {
+
+using ir::Value;
+using ir::ValueId;
+
+// The axes [first, last) of one shape hold the same elements as [other_first, other_last) of another.
+struct Group {
+  int first, last, other_first, other_last;
+};
+
+// Leaves out axes that are always 1. Fails for empty tensors and shapes that only agree by chance.
+std::optional<std::vector<Group>> matching_groups(ir::Guards& guards, const Dims& a, const Dims& b) {
+  std::vector<Group> groups;
+  const int a_rank = count_of(a), b_rank = count_of(b);
+  for (int i = 0, j = 0;;) {
+    while (i < a_rank && a[i] == 1) ++i;
+    while (j < b_rank && b[j] == 1) ++j;
+    if (i == a_rank || j == b_rank) return i == a_rank && j == b_rank ? std::optional(groups) : std::nullopt;
+    Group group{i, 0, j, 0};
+    Dim left = a[i++], right = b[j++];
+    while (left != right) {
+      // A size that is 1 only on the sample belongs to the group that it completes.
+      const bool grow_left = left.sample() < right.sample() || (left.sample() == right.sample() && i < a_rank && a[i].sample() == 1);
+      const bool grow_right = !grow_left && (right.sample() < left.sample() || (j < b_rank && b[j].sample() == 1));
+      if (!grow_left && !grow_right && guards.equal(left, right)) break;
+      if (grow_left ? i == a_rank : j == b_rank) return std::nullopt;
+      (grow_left ? left : right) = grow_left ? left * a[i++] : right * b[j++];
+    }
+    group.last = i;
+    group.other_last = j;
+    groups.push_back(group);
+  }
+}
+
+// The same elements under another shape, if strides can express that.
+std::optional<Placement> reshaped(ir::Guards& guards, const Placement& placement, const Dims& from, const Dims& to) {
+  if (placement.strides == row_major(from)) return Placement{placement.buffer, placement.offset, row_major(to)};
+  const auto groups = matching_groups(guards, from, to);
+  if (!groups) return std::nullopt;
+  Placement result{placement.buffer, placement.offset, Dims(to.size(), 0)};
+  for (const Group& group : *groups) {
+    std::optional<Dim> unit;
+    Dim span = 1;
+    for (int axis = group.last - 1; axis >= group.first; --axis) {
+      if (from[axis] == 1) continue;
+      if (!unit) unit = placement.strides[axis];
+      if (!guards.equal(placement.strides[axis], *unit * span)) return std::nullopt;
+      span = span * from[axis];
+    }
+    Dim stride = unit.value_or(1);
+    for (int axis = group.other_last - 1; axis >= group.other_first; --axis) {
+      result.strides[axis] = std::exchange(stride, stride * to[axis]);
+    }
+  }
+  return result;
+}
+
+struct Wish {
+  enum Strength : std::uint8_t { None, OfReduce, OfMap, OfConv };
+  int axis = -1;
+  Strength strength = None;
+};
+
+class Layout {
+ public:
+  explicit Layout(Plan& plan) : plan_(plan), graph_(plan.graph), placed_(plan.placements) {}
+
+  std::vector<ValueId> run() {
+    const std::vector<ValueId> order = graph_.schedule(graph_.outputs);
+    for (const ValueId id : graph_.outputs) wish_for(id, {last_moving_axis(graph_[id].shape), Wish::OfMap});
+    std::for_each(order.rbegin(), order.rend(), [&](ValueId id) { pass_on_wish(id); });
+
+    for (int i = 0; i < count_of(graph_.inputs); ++i) {
+      placed_[graph_.inputs[i]] = given_buffer(graph_.inputs[i], Buffer::Kind::Input, i);
+    }
+    for (int i = 0; i < count_of(graph_.outputs); ++i) {
+      graph_.outputs[i] = embed_or_copy(graph_.outputs[i], given_buffer(graph_.outputs[i], Buffer::Kind::Output, i));
+    }
+    std::for_each(order.rbegin(), order.rend(), [&](ValueId id) { embed_parts(id); });
+    for (const ValueId id : order) place(id);
+
+    std::vector<ValueId> steps = graph_.schedule(graph_.outputs);
+    std::erase_if(steps, [&](ValueId id) { return !graph_[id].body || aliases_.contains(id); });
+    return steps;
+  }
+
+ private:
+  static int last_moving_axis(const Dims& shape) {
+    int axis = count_of(shape) - 1;
+    while (axis >= 0 && shape[axis] == 1) --axis;
+    return axis;
+  }
+
+  void wish_for(ValueId id, Wish wish) {
+    if (wish.axis < 0 || (graph_[id].shape[wish.axis] == 1 && wish.strength != Wish::OfConv)) return;
+    if (wish.strength > wishes_[id].strength) wishes_[id] = wish;
+  }
+
+  void pass_on_wish(ValueId id) {
+    const Value& value = graph_[id];
+    if (const auto* conv = value.as<ir::Conv>()) {
+      wish_for(conv->input, {1, Wish::OfConv});
+      // Floats fill a memory sector with a few pixels of one channel; bytes do not.
+      if (is_byte(value.dtype) || wishes_[id].strength < Wish::OfMap) wish_for(id, {1, Wish::OfConv});
+    }
+    Wish wish = wishes_[id];
+    if (const auto* concat = value.as<ir::Concat>()) {
+      for (const ValueId part : concat->parts) wish_for(part, wish);
+    }
+    if (const auto* reshape = value.as<ir::Reshape>()) {
+      const Dims& source = graph_[reshape->input].shape;
+      wish_for(reshape->input, {last_moving_axis(source), Wish::OfReduce});
+      for (const Group& group : matching_groups(graph_.guards, value.shape, source).value_or(std::vector<Group>())) {
+        const bool stays_dense = group.other_last - group.other_first == 1 || group.other_last > last_moving_axis(source);
+        if (wish.axis == group.last - 1 && stays_dense) wish_for(reshape->input, {group.other_last - 1, wish.strength});
+      }
+    }
+    if (value.is<ir::Conv>()) wish = {1, Wish::OfConv};
+    if (value.is<ir::Reduce>() && wish.strength == Wish::OfMap) wish.strength = Wish::OfReduce;
+    for (const ir::Expr& load : value.loads()) {
+      for (int axis = 0; axis < count_of(load.arguments()); ++axis) {
+        const ir::Affine index = to_affine(load[axis]);
+        if (index.steps.contains(wish.axis)) wish_for(load->slot, {axis, wish.strength});
+      }
+    }
+  }
+
+  Placement add_buffer(const Buffer& buffer, Dims strides) {
+    plan_.buffers.push_back(buffer);
+    return {count_of(plan_.buffers) - 1, 0, std::move(strides)};
+  }
+
+  Placement given_buffer(ValueId id, Buffer::Kind kind, int index = 0) {
+    const Value& value = graph_[id];
+    const Tensor constant = kind == Buffer::Kind::Constant ? value.as<ir::Constant>()->tensor : Tensor();
+    return add_buffer({kind, value.dtype, product(value.shape), index, constant}, row_major(value.shape));
+  }
+
+  Placement scratch_buffer(const Value& value, Wish wish) {
+    Dims extents = value.shape;
+    if (wish.strength == Wish::OfConv && is_byte(value.dtype)) extents[wish.axis] = (extents[wish.axis] + 15) / 16 * 16;
+    return add_buffer({Buffer::Kind::Scratch, value.dtype, product(extents)},
+                      dense_strides(extents, wish.axis, wish.axis < 0 ? 1 : extents[wish.axis]));
+  }
+
+  ValueId add_copy(ValueId id, const Dims& shape, const Placement& placement) {
+    const Value& value = graph_[id];
+    const ValueId copy = graph_.add({value.name, value.dtype, shape, ir::Map{}, graph_.load(id, ir::loop_index(value.rank()))});
+    placed_[copy] = placement;
+    return copy;
+  }
+
+  // Where the source of a view must lie for the view to lie at `placement`, if the view is all of it.
+  std::optional<Placement> source_placement(const Value& view, const Placement& placement) {
+    const Value& source = graph_[view.body->slot];
+    Placement result{placement.buffer, placement.offset, Dims(source.rank(), 0)};
+    std::vector<bool> used(view.rank());
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      if (source.shape[axis] == 1) continue;
+      const ir::Expr& index = view.body[axis];
+      if (index->op != ir::Op::Index || used[index->slot] || !graph_.guards.equal(view.shape[index->slot], source.shape[axis])) {
+        return std::nullopt;
+      }
+      used[index->slot] = true;
+      result.strides[axis] = placement.strides[index->slot];
+    }
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      if (!used[axis] && view.shape[axis] != 1) return std::nullopt;
+    }
+    return result;
+  }
+
+  // Has `id` computed at `placement`, if it is computed at all and has no place yet.
+  bool embed(ValueId id, const Placement& placement) {
+    const Value& value = graph_[id];
+    if (placed_.contains(id) || value.is<ir::Constant>()) return false;
+    if (const auto* reshape = value.as<ir::Reshape>()) {
+      const auto source = reshaped(graph_.guards, placement, value.shape, graph_[reshape->input].shape);
+      if (!source || !embed(reshape->input, *source)) return false;
+    } else if (graph_.is_view(id)) {
+      const auto source = source_placement(value, placement);
+      if (source && embed(value.body->slot, *source)) aliases_.insert(id);
+    }
+    placed_[id] = placement;
+    return true;
+  }
+
+  ValueId embed_or_copy(ValueId id, const Placement& placement) {
+    return embed(id, placement) ? id : add_copy(id, graph_[id].shape, placement);
+  }
+
+  void embed_parts(ValueId id) {
+    auto* concat = std::get_if<ir::Concat>(&graph_[id].primitive);
+    if (concat == nullptr) return;
+    if (!placed_.contains(id)) placed_[id] = scratch_buffer(graph_[id], wishes_[id]);
+    Placement next = placed_[id];
+    for (ValueId& part : concat->parts) {
+      part = embed_or_copy(part, next);
+      next.offset = next.offset + graph_[part].shape[concat->axis] * next.strides[concat->axis];
+    }
+  }
+
+  void place(ValueId id) {
+    Value& value = graph_[id];
+    if (auto* conv = std::get_if<ir::Conv>(&value.primitive)) {
+      Value input = graph_[conv->input];
+      if (!pixel_pitch(plan_, input, placed_.at(conv->input))) {
+        input.shape[1] = conv->channels();
+        conv->input = add_copy(conv->input, input.shape, scratch_buffer(input, {1, Wish::OfConv}));
+      }
+    }
+    if (placed_.contains(id)) return;
+    if (value.is<ir::Constant>()) {
+      placed_[id] = given_buffer(id, Buffer::Kind::Constant);
+    } else if (graph_.is_view(id)) {
+      ir::Expr none;
+      placed_[id] = Placement(locate(value.body, placed_.at(value.body->slot), value.rank(), none));
+      aliases_.insert(id);
+    } else if (auto* reshape = std::get_if<ir::Reshape>(&value.primitive)) {
+      const Value& source = graph_[reshape->input];
+      auto alias = reshaped(graph_.guards, placed_.at(reshape->input), source.shape, value.shape);
+      if (!alias) {
+        alias = scratch_buffer(source, {});
+        reshape->input = add_copy(reshape->input, source.shape, *alias);
+        alias->strides = row_major(value.shape);
+      }
+      placed_[id] = *alias;
+    } else {
+      placed_[id] = scratch_buffer(value, wishes_[id]);
+    }
+  }
+
+  Plan& plan_;
+  ir::Graph& graph_;
+  std::map<ValueId, Placement>& placed_;
+  std::unordered_map<ValueId, Wish> wishes_;
+  std::unordered_set<ValueId> aliases_;  // views that need no step
+};
+
+}  // namespace
+
+std::vector<ValueId> lay_out(Plan& plan) { return Layout(plan).run(); }
+
+}  // namespace octavo::plan

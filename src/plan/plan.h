@@ -1,0 +1,93 @@
+// A graph as a list of steps over buffers. Both devices run this form.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace octavo::plan {
+
+using ir::Dim;
+using ir::Dims;
+
+struct Buffer {
+  enum class Kind : std::uint8_t { Input, Output, Constant, Scratch };
+  Kind kind;
+  DType dtype;
+  Dim elements;
+  int index = 0;  ///< which input or output
+  Tensor constant = {};
+};
+
+/// Where elements lie in a buffer: offset + sum of strides[axis] * index[axis].
+struct Placement {
+  int buffer = -1;
+  Dim offset;
+  Dims strides;
+
+  bool operator==(const Placement&) const = default;
+};
+
+/// A placement along a step's loop axes. A Load adds its argument, if it has one, to the offset.
+struct Access : Placement {
+  DType dtype = DType::Float32;
+  int64_t granule = 0;  ///< divides the offset of every row's first lane
+
+  bool operator==(const Access&) const = default;
+};
+
+/// A Conv whose input is NHWC, with `pitch` elements from one pixel to the next. For 8-bit inputs the pitch and the
+/// address are multiples of 16, and a pixel may be read up to the next such multiple.
+struct Convolution : ir::Conv {
+  Access pixels;
+  int64_t pitch = 0;
+  Dim batch;
+  std::array<Dim, 2> size, outputs;
+};
+
+/// For each row and lane, stores `body`. Loop axes are numbered: the rows', then the lane, then the window's.
+/// In a convolution the rows are the output pixels and the lanes are the filters.
+struct Step {
+  ir::ValueId value;
+  std::string name;
+  Dims rows;
+  Dim lanes;
+  ir::Program body;
+  std::vector<Access> loads;  ///< by the slot of each Load
+  Access store;
+
+  std::optional<Convolution> conv;
+
+  std::optional<ir::Program> term;  ///< a reduction, with the three below
+  Dims window;
+  ir::Op combine = ir::Op::Add;
+  int ways = 1;
+
+  /// It depends on sizes alone, so it runs once per shape.
+  bool is_setup = false;
+
+  int lane_axis() const { return count_of(rows); }
+  std::vector<int> buffers_read() const;
+  Dim multiply_adds() const;
+};
+
+/// What varies within a step, for each line of a program.
+struct Variation {
+  bool by_row = false;  ///< or by position in the window
+  bool by_lane = false;
+};
+std::vector<Variation> variations(const Step& step, const ir::Program& program);
+
+struct Plan {
+  ir::Graph graph;  ///< fused
+  std::map<ir::ValueId, Placement> placements;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+};
+
+struct Options {
+  /// For kernels that read 16 channels at a time: see fold_narrow_inputs.
+  bool fold_narrow_inputs = false;
+};
+
+Plan make_plan(ir::Graph graph, const Options& options);
+
+}  // namespace octavo::plan

@@ -1,0 +1,47 @@
+// The calibration cache: all that was learned from data. docs/formats.md describes the text.
+#pragma once
+
+#include "base/json.h"
+#include "model/fingerprint.h"
+
+namespace octavo::quantize {
+
+constexpr int kCacheVersion = 1;
+
+/// A tensor, seen as channels along one axis.
+struct Site {
+  std::string tensor;
+  int axis = 1;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+struct Ranges {
+  std::vector<float> lowest, highest;  ///< per channel
+};
+
+struct InputSummary {
+  Shape shape;  ///< of the largest sample
+  double lowest = 0, highest = 0;
+};
+
+struct Cache {
+  model::Fingerprint fingerprint;
+  int64_t samples = 0;
+  Json preprocess;  ///< null unless the samples were photos
+  std::map<std::string, InputSummary> inputs;
+  std::map<Site, Ranges> ranges;
+
+  Shapes input_shapes() const;
+  /// What reports show: everything but the ranges.
+  Json summary() const;
+};
+
+/// Whether the start of a file looks like a cache, ours or TensorRT's.
+bool is_cache(std::string_view first_bytes);
+Cache read_cache(const fs::path& path);
+
+/// If the path holds something else, that is first saved under a new name, which is returned.
+std::optional<fs::path> write_cache(const fs::path& path, const Cache& cache);
+
+}  // namespace octavo::quantize

@@ -1,0 +1,47 @@
+#include "quantize/graph_writer.h"
+
+namespace octavo::quantize {
+
+GraphWriter::GraphWriter(onnx::GraphProto& graph) : graph_(graph) {
+  for (const auto& input : graph.input()) taken_.insert(input.name());
+  for (const auto& tensor : graph.initializer()) taken_.insert(tensor.name());
+  for (const auto& node : graph.node()) {
+    taken_.insert(node.name());
+    taken_.insert(node.output().begin(), node.output().end());
+  }
+}
+
+std::string GraphWriter::fresh_name(const std::string& wanted) {
+  std::string name = wanted;
+  for (int number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", wanted, number);
+  return name;
+}
+
+std::string GraphWriter::add_constant(const std::string& name, const Tensor& tensor) {
+  return (*graph_.add_initializer() = model::to_proto(fresh_name(name), tensor)).name();
+}
+
+onnx::NodeProto& GraphWriter::add_node(const std::string& op, const std::string& name, const std::vector<std::string>& inputs) {
+  onnx::NodeProto& node = *graph_.add_node();
+  node.set_op_type(op);
+  node.set_name(fresh_name(name));
+  node.add_output(node.name());
+  for (const std::string& input : inputs) node.add_input(input);
+  return node;
+}
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(onnx::AttributeProto::INT);
+  attribute.set_i(value);
+}
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, const Shape& values) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(onnx::AttributeProto::INTS);
+  attribute.mutable_ints()->Add(values.begin(), values.end());
+}
+
+}  // namespace octavo::quantize

@@ -1,0 +1,219 @@
+#include "quantize/scheme.h"
+
+#include <cmath>
+
+#include "ir/reference.h"
+
+namespace octavo::quantize {
+namespace {
+
+using onnx::NodeProto;
+
+bool is_one_of(const NodeProto& node, std::initializer_list<std::string_view> types) { return std::ranges::count(types, node.op_type()) > 0; }
+bool is_product(const NodeProto& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
+
+class SchemeFinder {
+ public:
+  SchemeFinder(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection)
+      : graph_(model.graph()), lowered_(lower::lower(model, sample_shapes)), objection_(objection) {
+    for (const auto& input : graph_.input()) depth_[input.name()] = 0;
+    for (int i = 0; i < graph_.node_size(); ++i) {
+      const NodeProto& node = graph_.node(i);
+      int depth = kStatic;
+      for (const std::string& name : data_inputs(node)) depth = std::max(depth, depth_of(name));
+      for (const std::string& name : node.output()) {
+        producer_[name] = i;
+        depth_[name] = depth != kStatic && is_product(node) ? depth + 1 : depth;
+      }
+    }
+  }
+
+  Scheme find() {
+    const std::vector<bool> feeds_product = reaching([&](int i) { return is_product(graph_.node(i)); });
+    for (int i = 0; i < graph_.node_size(); ++i) {
+      if (!is_product(graph_.node(i))) continue;
+      if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty()) scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
+    }
+    std::set<int> in_int8;
+    for (const WeightedLayer& layer : scheme_.layers) in_int8.insert(layer.node);
+    scheme_.feeds_int8 = reaching([&](int i) { return in_int8.contains(i); });
+    for (int i = 0; i < graph_.node_size(); ++i) {
+      if (scheme_.feeds_int8[i] && graph_.node(i).op_type() == "Add") add_shortcut(graph_.node(i));
+    }
+    return std::move(scheme_);
+  }
+
+ private:
+  // The depth of a tensor is the most products on a path to it from an input.
+  static constexpr int kStatic = -1;
+
+  static std::vector<std::string> data_inputs(const NodeProto& node) {
+    if (is_one_of(node, {"Shape", "Size"})) return {};
+    return {node.input().begin(), node.input().end()};
+  }
+
+  int depth_of(const std::string& name) const { return depth_.contains(name) ? depth_.at(name) : kStatic; }
+  const ir::Value& value(const std::string& name) const { return lowered_.graph[lowered_.tensors.at(name)]; }
+  const NodeProto* producer(const std::string& name) const { return producer_.contains(name) ? &graph_.node(producer_.at(name)) : nullptr; }
+
+  // For each node, whether its results reach another node that passes `is_goal`.
+  std::vector<bool> reaching(const std::function<bool(int)>& is_goal) const {
+    std::vector<bool> reaches(graph_.node_size());
+    for (int i = graph_.node_size() - 1; i >= 0; --i) {
+      if (!reaches[i] && !is_goal(i)) continue;
+      for (const std::string& name : data_inputs(graph_.node(i))) {
+        if (!name.empty() && producer_.contains(name)) reaches[producer_.at(name)] = true;
+      }
+    }
+    return reaches;
+  }
+
+  bool comes_from_softmax(const std::string& name) const {
+    const NodeProto* node = producer(name);
+    while (node != nullptr && is_one_of(*node, {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})) node = producer(node->input(0));
+    return node != nullptr && node->op_type() == "Softmax";
+  }
+
+  // Returns why not, if the node stays in float.
+  std::string add_layer(int number, bool is_last) {
+    const NodeProto& node = graph_.node(number);
+    const ir::Value& input = value(node.input(0));
+    const std::optional<Tensor> weights = ir::constant_value(lowered_.graph, lowered_.tensors.at(node.input(1)));
+    if (!weights) return "it multiplies two computed tensors";
+    if (depth_of(node.input(0)) == kStatic) return "it does not depend on the inputs";
+    if (weights->dtype() != DType::Float32) return "it is not float32";
+    if (const NodeProto* source = producer(node.input(1)); source != nullptr && source->op_type() == "DequantizeLinear") {
+      return "the model already quantizes it, in a way that has no INT8 kernel";
+    }
+    if (is_last && comes_from_softmax(node.input(0))) return "it is part of the decoding tail";
+    if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); })) return "its weights are not finite";
+
+    WeightedLayer layer{number, {node.input(0), 1}, *weights, 0, 1, model::int_attribute(node, "group", 1)};
+    if (node.op_type() == "MatMul") layer.input.axis = input.rank() - 1;
+    if (model::int_attribute(node, "transA", 0) != 0) layer.input.axis = 0;
+    if (node.op_type() != "Conv" && model::int_attribute(node, "transB", 0) == 0) std::swap(layer.filter_axis, layer.channel_axis);
+    if (weights->elements() == 0 || (node.op_type() == "MatMul" && weights->shape().size() != 2) ||
+        (node.op_type() == "ConvTranspose" && layer.groups > 1) || !input.shape[layer.input.axis].is_constant()) {
+      return "its form has no INT8 kernel";
+    }
+    if (std::string reason = carry(layer.input); !reason.empty()) return reason;
+    scheme_.layers.push_back(std::move(layer));
+    return {};
+  }
+
+  // Of two branches that meet, one ends in the other's epilogue and so passes through memory: the shorter, in 8 bits.
+  void add_shortcut(const NodeProto& add) {
+    const std::string &a = add.input(0), &b = add.input(1);
+    const Site shorter{depth_of(b) < depth_of(a) ? b : a, 1};
+    const ir::Value& tensor = value(shorter.tensor);
+    const bool is_residual = a != b && depth_of(shorter.tensor) > 0 && tensor.dtype == DType::Float32 && tensor.rank() == 4 &&
+                             tensor.shape[1].is_constant() && samples(value(a).shape) == samples(value(b).shape);
+    const NodeProto* source = producer(shorter.tensor);
+    if (source != nullptr && source->op_type() == "BatchNormalization") source = producer(source->input(0));
+    if (is_residual && source != nullptr && source->op_type() == "Conv" && !scheme_.carried.contains({a, 1}) && !scheme_.carried.contains({b, 1})) {
+      carry(shorter);
+    }
+  }
+
+  // The channels of its source that a slice keeps, read off the views that it was lowered to.
+  std::optional<std::vector<int64_t>> sliced_channels(const std::string& output, const std::string& source, int axis) const {
+    int64_t first = 0, step = 1;
+    for (ir::ValueId id = lowered_.tensors.at(output); id != lowered_.tensors.at(source); id = lowered_.graph[id].body->slot) {
+      if (!lowered_.graph.is_view(id)) return std::nullopt;
+      ir::Affine index = to_affine(lowered_.graph[id].body[axis]);
+      if (!index.constant.is_constant()) return std::nullopt;
+      first = first * index.steps[axis].sample() + index.constant.sample();
+      step *= index.steps[axis].sample();
+    }
+    std::vector<int64_t> channels;
+    for (int64_t i = 0; i < value(output).shape[axis].sample(); ++i) channels.push_back(first + i * step);
+    return channels;
+  }
+
+  // Whether rounding commutes with the node, so that it can work on bytes.
+  bool is_mover(const NodeProto& node, const Site& site) const {
+    if (depth_of(site.tensor) == kStatic || !is_one_of(node, {"Concat", "Split", "Slice", "MaxPool", "Resize", "Identity"})) return false;
+    for (int i = 0; i < moved_inputs(node); ++i) {
+      if (!value(node.input(i)).shape[site.axis].is_constant()) return false;
+    }
+    if (node.op_type() == "Concat") {
+      const int64_t axis = model::int_attribute(node, "axis", 0);
+      return (axis < 0 ? axis + value(site.tensor).rank() : axis) == site.axis;
+    }
+    if (is_one_of(node, {"Split", "Slice"})) {
+      return std::ranges::all_of(node.output(), [&](const std::string& output) {
+        return value(output).shape[site.axis].is_constant() && sliced_channels(output, node.input(0), site.axis);
+      });
+    }
+    const auto* mode = model::find_attribute(node, "mode");
+    return value(node.input(0)).shape[site.axis] == value(site.tensor).shape[site.axis] && (mode == nullptr || mode->s() == "nearest") &&
+           (node.op_type() != "MaxPool" || site.axis < 2);
+  }
+
+  // Makes the tensor available in 8 bits, or says why it cannot be.
+  std::string carry(const Site& site) {
+    if (scheme_.carried.contains(site)) return {};
+    const ir::Value& tensor = value(site.tensor);
+    const NodeProto* node = producer(site.tensor);
+    Carried carried{tensor.rank(), {}};
+    if (node == nullptr || !is_mover(*node, site)) {
+      if (std::string reason = objection_ ? objection_(site) : ""; !reason.empty()) return reason;
+      for (int64_t channel = 0; channel < tensor.shape[site.axis].sample(); ++channel) carried.channels.push_back({site, channel});
+      scheme_.carried[site] = std::move(carried);
+      return {};
+    }
+
+    std::vector<Source> moved;
+    for (int i = 0; i < moved_inputs(*node); ++i) {
+      if (std::string reason = carry({node->input(i), site.axis}); !reason.empty()) return reason;
+      std::ranges::copy(scheme_.carried.at({node->input(i), site.axis}).channels, std::back_inserter(moved));
+    }
+    carried.mover = producer_.at(site.tensor);
+    if (!is_one_of(*node, {"Split", "Slice"})) {
+      carried.channels = std::move(moved);
+      scheme_.carried[site] = std::move(carried);
+      return {};
+    }
+    for (const std::string& output : node->output()) {
+      Carried& part = scheme_.carried[{output, site.axis}] = carried;
+      for (const int64_t channel : sliced_channels(output, node->input(0), site.axis).value_or(Shape())) part.channels.push_back(moved[channel]);
+    }
+    return {};
+  }
+
+  const onnx::GraphProto& graph_;
+  lower::Lowered lowered_;
+  const Objection& objection_;
+  std::unordered_map<std::string, int> producer_, depth_;
+  Scheme scheme_;
+};
+
+}  // namespace
+
+void WeightedLayer::for_each_weight(const std::function<void(float, int64_t, int64_t)>& visitor) const {
+  const Shape& shape = weights.shape();
+  const int64_t taps = weights.elements() / (shape[0] * shape[1]);
+  const float* weight = weights.data<float>();
+  for (std::array<int64_t, 2> at{}; at[0] < shape[0]; ++at[0]) {
+    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
+      const int64_t filter = at[filter_axis], channel = filter / (filters() / groups) * shape[channel_axis] + at[channel_axis];
+      for (int64_t tap = 0; tap < taps; ++tap) visitor(*weight++, filter, channel);
+    }
+  }
+}
+
+std::vector<Site> Scheme::rounded_sites() const {
+  std::vector<Site> sites;
+  for (const auto& [site, tensor] : carried) {
+    if (tensor.mover < 0) sites.push_back(site);
+  }
+  return sites;
+}
+
+int moved_inputs(const NodeProto& node) { return node.op_type() == "Concat" ? node.input_size() : 1; }
+
+Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection) {
+  return SchemeFinder(model, sample_shapes, objection).find();
+}
+
+}  // namespace octavo::quantize

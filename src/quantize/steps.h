@@ -1,0 +1,18 @@
+// From ranges to the size of one step in each channel.
+#pragma once
+
+#include "quantize/scheme.h"
+
+namespace octavo::quantize {
+
+/// value = (byte - zero_point) * scales[channel]
+struct Steps {
+  DType dtype = DType::UInt8;
+  int zero_point = 0;
+  std::vector<float> scales;
+};
+
+/// The steps of every carried tensor.
+std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges);
+
+}  // namespace octavo::quantize

@@ -1,0 +1,16 @@
+# Stand-ins for the driver and NVRTC. A process runs on them when their folder is on LD_LIBRARY_PATH.
+add_library(twin_driver SHARED twin/driver.cc twin/threads.cc)
+target_include_directories(twin_driver PRIVATE "${PROJECT_SOURCE_DIR}/src")
+set_target_properties(twin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY twin)
+add_library(twin_nvrtc SHARED twin/nvrtc.cc)
+set_target_properties(twin_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY twin)
+target_compile_definitions(
+  twin_nvrtc PRIVATE TWIN_COMPILER="${CMAKE_CXX_COMPILER}" TWIN_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}/twin"
+                     TWIN_DRIVER="$<TARGET_FILE:twin_driver>" TWIN_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/twin/kernels")
+
+foreach(tool check_layers time_tiles)
+  add_executable(${tool} "${PROJECT_SOURCE_DIR}/tools/${tool}.cc")
+  set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  target_link_libraries(${tool} PRIVATE octavo_core CLI11::CLI11)
+  target_link_options(${tool} PRIVATE "LINKER:--gc-sections")
+endforeach()

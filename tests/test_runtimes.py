@@ -1,0 +1,114 @@
+"""One suite for every runtime. Each step is held to the reference, and each output to ONNX Runtime."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import graphs
+import octavo
+from support import GPU_ENV, HAS_GPU, assert_close, call, cli, onnx_runtime
+
+NETWORKS = {
+    "classifier": (graphs.classifier, (3, 3, 32, 32)),
+    "detector": (graphs.detector, (2, 3, 20, 28)),
+    "irregular": (graphs.irregular, (2, 5, 13, 11)),
+    "deep": (graphs.deep, (4, 256, 5, 7)),
+    "perceptron": (graphs.perceptron, (2, 9, 40)),
+}
+WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "deep")
+CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx512-vnni": "avx512_vnni"}
+GPU_LOOPS = ["wgmma", "mma_staged", "mma_direct"]
+# The twin has one `mma`, so the older instructions need a real GPU.
+OLDER_GPU_LOOPS = [f"{loop} {sm}" for loop in GPU_LOOPS[1:] for sm in ("sm_80", "sm_75") if HAS_GPU]
+RUNTIMES = ["reference", *CPU_FLAGS, *GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu", "reloaded cuda"]
+
+
+def run_on(runtime, engine, inputs, folder, tiles=2):
+    np.savez(folder / "in.npz", **inputs)
+    kind, _, variant = runtime.partition(" ")
+    save = ("--save-outputs", folder / "out.npz")
+    if kind == "reloaded":
+        cli("run", engine, "--load-inputs", folder / "in.npz", "--device", variant, *save, env=GPU_ENV)
+    elif kind in GPU_LOOPS:
+        flags = ("--family", f"conv_{kind}", "--tiles", tiles)
+        call("check_layers", engine, folder / "in.npz", "cuda", *flags, *save, env=GPU_ENV | {"OCTAVO_CUDA_KERNELS": variant})
+    else:
+        with open("/proc/cpuinfo") as info:
+            if CPU_FLAGS.get(kind, "") not in info.read():
+                pytest.skip(f"this processor lacks {kind}")
+        call("check_layers", engine, folder / "in.npz", kind, *save)
+    return dict(np.load(folder / "out.npz"))
+
+
+@pytest.fixture(scope="module", params=NETWORKS)
+def network(request, tmp_path_factory):
+    make, shape = NETWORKS[request.param]
+    folder = tmp_path_factory.mktemp(request.param)
+    model, inputs = make(folder / "model.onnx"), {"x": graphs.normal(*shape)}
+    batches = [graphs.normal(*shape, seed=seed) for seed in range(2, 18)]
+    octavo.build(model, device="cpu").save(folder / "fp32.engine")
+    engine = octavo.build(model, "int8", calibration=batches, device="cpu")
+    engine.save(folder / "int8.engine")
+    engine.export_onnx(folder / "qdq.onnx")
+    return SimpleNamespace(
+        name=request.param,
+        folder=folder,
+        inputs=inputs,
+        share=engine.report["int8_share"],
+        on_cpu=engine.run(inputs),
+        in_float=onnx_runtime(model, inputs),
+        in_qdq=onnx_runtime(folder / "qdq.onnx", inputs),
+    )
+
+
+@pytest.mark.parametrize("runtime", [name for name in RUNTIMES if not name.startswith("mma")])
+def test_fp32(network, runtime, tmp_path):
+    assert_close(run_on(runtime, network.folder / "fp32.engine", network.inputs, tmp_path), network.in_float, 100)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_int8(network, runtime, tmp_path):
+    outputs = run_on(runtime, network.folder / "int8.engine", network.inputs, tmp_path)
+    assert network.share > 0.99
+    assert_close(outputs, network.in_float, 24)
+    assert_close(outputs, network.in_qdq, 40)
+    if network.name in WITHOUT_TRANSCENDENTALS and runtime != "reference":
+        assert_close(outputs, network.on_cpu, np.inf)
+
+
+def quantized_convolution(path, weights, zero_point, shape, **attributes):
+    g = graphs.Graph()
+    x = g.DequantizeLinear(g.input("x", shape, zero_point.dtype), 1.0, zero_point)
+    return g.save(path, g.Conv(x, g.DequantizeLinear(weights, 1.0), **attributes))
+
+
+def naive_convolution(x, weights, pad):
+    padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, weights.shape[2:], axis=(2, 3))
+    return np.einsum("nchwrs,kcrs->nkhw", windows, weights.astype(np.int64))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(201), np.int8(-7)], ids=repr)
+def test_sums_are_exact_at_the_extremes(runtime, zero_point, tmp_path):
+    rng, limits = np.random.default_rng(0), np.iinfo(zero_point.dtype)
+    weights = rng.choice(np.int8([-128, 127]), (20, 48, 3, 3))
+    weights[0] = 127
+    x = rng.choice(np.array([limits.min, limits.max], zero_point.dtype), (2, 48, 6, 5))
+    x[0] = limits.max
+    model = quantized_convolution(tmp_path / "m.onnx", weights, zero_point, x.shape, pads=[2] * 4)
+    octavo.build(model, device="cpu").save(tmp_path / "m.engine")
+    [y] = run_on(runtime, tmp_path / "m.engine", {"x": x}, tmp_path).values()
+    np.testing.assert_array_equal(y, naive_convolution(x.astype(np.int64) - int(zero_point), weights, 2))
+
+
+@pytest.mark.parametrize("loop", GPU_LOOPS)
+def test_every_gpu_tile(loop, tmp_path):
+    g = graphs.Graph()
+    x = g.input("x", [2, 136, 13, 11])
+    model = g.save(tmp_path / "m.onnx", g.Add(g.conv(x, 136, 136), x))
+    inputs = {"x": np.abs(graphs.normal(2, 136, 13, 11)) - np.float32(0.3)}
+    engine = octavo.build(model, "int8", calibration=[inputs], device="cpu")
+    engine.save(tmp_path / "m.engine")
+    assert_close(run_on(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=30), engine.run(inputs), np.inf)
