@@ -141,7 +141,6 @@ std::string StepSource::print_program(std::string_view name, const ir::Program& 
       members += fmt::format("  Lanes<{}, kLanes> lanes{};\n", type_name(access.dtype), i);
       begin += fmt::format("    lanes{}.template load<{}>({}, {}, count);\n", i, granule(access), value, size(access.strides[lane]));
       value = fmt::format("lanes{}[j]", i);
-      row_load_bytes_ += size_of(access.dtype);
     } else if (is_load) {
       value = fmt::format("*({})", value);
     }
@@ -216,13 +215,11 @@ std::string StepSource::with_tile(const Tile& tile) const {
     settings += constant("kLanes", tile.columns) + constant("kWays", step_.ways) + flag("kReduces", step_.term.has_value());
     settings += constant("kUnroll", trips <= 16 ? std::max<int64_t>(trips, 1) : 4);
   } else {
-    // What is read ahead stays in registers for the whole main loop.
-    const int64_t prefetched_registers = row_load_bytes_ * tile.warp_rows * tile.warp_columns / 128;
     settings += constant("kRows", tile.rows) + constant("kColumns", tile.columns) + constant("kBlocks", tile.blocks);
     settings += constant("kWarpRows", tile.warp_rows) + constant("kWarpColumns", tile.warp_columns);
     settings += constant("kDepth", tile.depth) + constant("kStages", tile.stages) + constant("kSplit", tile.split);
     settings += constant("kSharedBytes", tile.shared_bytes) + flag("kResident", tile.resident);
-    settings += flag("kPrefetches", prefetched_registers > 0 && prefetched_registers <= 32);
+    settings += flag("kPrefetches", tile.prefetched_registers(row_load_bytes(step_)) > 0);
   }
   return fmt::format("#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  Divisor size[{}];\n}};\n{}struct Tile {{\n{}}};\n#include \"{}.cuh\"\n",
                      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 2, parameters_.size() + 1, text_,

@@ -38,7 +38,6 @@ class StepSource {
   std::vector<int> constants_;
   std::vector<const plan::Access*> accesses_;
   std::vector<Parameter> parameters_;
-  int64_t row_load_bytes_ = 0;  // per element, of what the body reads ahead
   std::string text_;
 };
 

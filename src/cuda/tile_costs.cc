@@ -1,25 +1,71 @@
+// The cost model: microseconds as a weighted sum of terms, with weights per family that were fitted on an H100.
+// tools/time_tiles measures, and tools/fit_tile_costs.py fits.
+#include <cmath>
+#include <numeric>
+
 #include "cuda/tiles.h"
 
 namespace octavo::cuda {
+namespace {
 
-std::vector<double> cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target&) {
-  const plan::Convolution& c = *step.conv;
-  int64_t row_bytes = 0;
-  for (const plan::Access& load : step.loads) row_bytes += step.rows.empty() || load.strides[0] == 0 ? 0 : size_of(load.dtype);
-  const std::vector<int64_t> raw = {binding(product(step.rows)), c.channels(), c.filters(), c.taps(0) * c.taps(1), c.stride[0], c.zero_point, c.is_padded(), size_of(step.store.dtype), row_bytes,
-   std::ranges::any_of(step.body.lines, ir::is_transcendental, &ir::Program::Line::op), tile.rows, tile.columns, tile.warp_rows, tile.warp_columns, tile.threads, tile.blocks, tile.depth, tile.stages, tile.split, tile.resident, tile.shared_bytes, depth_steps(c, tile)};
-  return {raw.begin(), raw.end()};
+// By family, from Fp32 on.
+constexpr std::array<CostTerms, 4> kWeights = {{
+{1, 0, 0, 5e-3, 0, 0, 1.5e-6, 2e-5, 2e-5, 0, 0, 0, 0},
+{0.365, 0.542, 0.00332, 0.00252, 0.0302, 3.05e-05, 2.93e-07, 4.74e-06, 1.22e-06, 2.91e-05, 0, 0, 7.07e-05},
+{0.755, 0.415, 0.000935, 0.000872, 0, 4.35e-05, 2.96e-07, 6.59e-06, 0, 1.93e-05, 4.69e-05, 0, 5.46e-06},
+{0.77, 0, 0.00141, 0.000491, 0.0628, 2.64e-05, 5.09e-08, 1.13e-05, 2.07e-06, 2.97e-05, 0, 9.45e-07, 9.86e-05},
+}};
+
+double estimate(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
+  const CostTerms terms = cost_terms(step, tile, binding, target);
+  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family) - 1).begin(), 0.0);
+}
+
+int spilled_registers(const Tile& tile, int load_bytes) {
+  constexpr int kBookkeeping = 48, kRegisterFile = 65536;
+  const int available = std::min(kRegisterFile / (tile.blocks == 1 ? static_cast<int>(round_up(tile.threads, 128)) : tile.threads * tile.blocks) / 8 * 8, 255);
+  return std::max(tile.warp_rows * tile.warp_columns / 32 + tile.prefetched_registers(load_bytes) + kBookkeeping - available, 0);
+}
+
+}  // namespace
+
+CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
+  if (!step.conv) return {};
+  const plan::Convolution& conv = *step.conv;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const int64_t tiles = ceil_div(binding(product(step.rows)), tile.rows) * ceil_div(conv.filters(), tile.columns);
+  // Tiles on an average multiprocessor and on the busiest, and how many of those follow one another.
+  const double average = real(tiles) / target.multiprocessors, busiest = std::ceil(average), rounds = std::ceil(busiest / tile.blocks);
+  const int64_t steps = depth_steps(conv, tile), warp_steps = ceil_div(steps, tile.split);
+  const double depth = real(steps) * tile.depth, elements = tile.rows * tile.columns;
+  const int load_bytes = row_load_bytes(step);
+  const int instructions = 4 + (load_bytes > 0 ? 3 : 0) + (std::ranges::any_of(step.body.lines, ir::is_transcendental, &ir::Program::Line::op) ? 6 : 0);
+  return {
+      1,
+      std::min(average / tile.blocks, 1.0),  // a full GPU leaves the next kernel no room to start early
+      real(tile.threads),
+      // Latency: one warp's depth, its waits for memory, and its epilogue.
+      rounds * real(warp_steps) * tile.depth,
+      rounds * real(ceil_div(warp_steps, tile.stages)),
+      rounds * tile.warp_rows * tile.warp_columns * instructions,
+      // Throughput: products, pixels, streamed weights, and results.
+      busiest * elements * depth,
+      average * tile.rows * depth,
+      tile.resident ? 0 : busiest * tile.columns * depth,
+      average * tile.rows * std::min(tile.columns, conv.filters()) * (size_of(step.store.dtype) + load_bytes),
+      // Overheads: joining splits, spilling, and the zero point at borders.
+      busiest * elements * (tile.split - 1),
+      busiest * elements * spilled_registers(tile, load_bytes),
+      conv.zero_point != 0 && conv.is_padded() ? busiest * elements : 0,
+  };
 }
 
 std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding, const Target& target) {
   std::vector<Tile> tiles = candidate_tiles(plan, step, target);
   if (!step.conv) return tiles;
-  const int64_t rows = binding(product(step.rows));
-  std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
-    const int64_t count = ceil_div(rows, tile.rows) * ceil_div(step.conv->filters(), tile.columns);
-    const double per_tile = static_cast<double>(depth_steps(*step.conv, tile) * tile.depth) * (tile.rows + tile.columns) + tile.rows * tile.columns * 4.0;
-    return static_cast<double>(ceil_div(count, target.multiprocessors)) * per_tile * (tile.family == Family::Wgmma ? 1 : 1.5);
-  });
+  std::multimap<double, Tile> by_cost;
+  for (const Tile& tile : tiles) by_cost.emplace(estimate(step, tile, binding, target), tile);
+  std::ranges::transform(by_cost, tiles.begin(), [](const auto& entry) { return entry.second; });
   return tiles;
 }
 

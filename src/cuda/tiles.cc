@@ -13,9 +13,16 @@ constexpr int kReservedSharedBytes = 1024;
 Tile loop_tile(const plan::Step& step) {
   const bool contiguous = step.store.strides[step.lane_axis()] == 1;
   const int64_t divides = contiguous ? std::gcd(step.lanes.known_divisor(), step.store.granule) : 1;
+  // A reduction spends its time loading, so there the widest load sets the vector.
+  int widest = size_of(step.store.dtype);
+  if (step.term) {
+    for (const ir::Program::Line& line : step.term->lines) {
+      if (line.op == ir::Op::Load) widest = std::max(widest, size_of(step.loads[line.slot].dtype));
+    }
+  }
   constexpr int kThreads = 128;
   return {.rows = kThreads / step.ways,
-          .columns = static_cast<int>(std::gcd(divides, int64_t{16} / size_of(step.store.dtype))),
+          .columns = static_cast<int>(std::gcd(divides, int64_t{16} / widest)),
           .threads = kThreads};
 }
 
@@ -135,6 +142,12 @@ int64_t depth_steps(const Convolution& conv, const Tile& tile) {
 
 bool is_pointwise(const Convolution& conv) {
   return conv.taps(0) == 1 && conv.taps(1) == 1 && conv.stride == std::array{1, 1} && !conv.is_padded();
+}
+
+int row_load_bytes(const plan::Step& step) {
+  int bytes = 0;
+  for (const plan::Access& load : step.loads) bytes += step.rows.empty() || load.strides[0] == 0 ? 0 : size_of(load.dtype);
+  return bytes;
 }
 
 std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step) {

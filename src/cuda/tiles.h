@@ -25,6 +25,11 @@ struct Tile {
 
   /// Whether a block takes one tile of rows after another.
   bool is_persistent() const { return family == Family::MmaDirect || family == Family::Wgmma; }
+  /// The registers that hold a thread's part of a residual during the main loop; 0 if it is too large to read ahead.
+  int prefetched_registers(int bytes_per_element) const {
+    const int registers = bytes_per_element * warp_rows * warp_columns / 128;
+    return registers <= 32 ? registers : 0;
+  }
   std::string text() const;
 };
 
@@ -32,6 +37,8 @@ struct Tile {
 int64_t depth_steps(const plan::Convolution& conv, const Tile& tile);
 /// Whether a step's rows are its input's pixels, one for one.
 bool is_pointwise(const plan::Convolution& conv);
+/// What a convolution's epilogue reads per element, such as a residual.
+int row_load_bytes(const plan::Step& step);
 /// The loads that are a float per filter, which convolutions keep in shared memory.
 std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step);
 
@@ -39,7 +46,8 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target);
 
 /// What the cost model weighs: see tile_costs.cc.
-std::vector<double> cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target);
+using CostTerms = std::array<double, 13>;
+CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target);
 
 /// The candidates, quickest first by a model of their cost. No GPU is needed.
 std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding, const Target& target);

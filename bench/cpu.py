@@ -1,0 +1,54 @@
+"""Times octavo beside ONNX Runtime and OpenVINO on the CPU, through Python, taking turns in one process."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import models
+import peers
+import tables
+
+import octavo
+
+CASES = {
+    "resnet50": (1, 3, 224, 224),
+    "resnet18": (1, 3, 768, 1024),
+    "yolov8n": (1, 3, 640, 640),
+    "mobilenet_v2": (1, 3, 224, 224),
+}
+COLUMNS = ["octavo INT8", "octavo FP32", "ONNX Runtime FP32", "OpenVINO FP32", "ONNX Runtime INT8", "OpenVINO INT8"]
+ROUNDS = 12
+
+
+def measure(name: str, threads: int, folder: Path) -> tuple[list[object], str]:
+    shape = CASES[name]
+    inputs = {"x": models.images(shape).numpy()}
+    model = models.export(models.make(name), folder / "model.onnx", any_size=shape[2:] != (224, 224))
+    theirs = peers.quantize_with_onnx_runtime(model, iter([inputs]), folder / "theirs.onnx")
+    engine = octavo.build(model, "int8", calibration=[inputs], device="cpu", threads=threads)
+    runs = [engine.run, octavo.build(model, device="cpu", threads=threads).run]
+    for path in (model, theirs):
+        runs += [peers.onnx_runtime(path, threads), peers.openvino(path, shape, threads)]
+    least = [float("inf")] * len(runs)
+    for _ in range(ROUNDS):
+        for i, run in enumerate(runs):
+            for _ in range(2):  # the second finds its weights in the cache
+                start = time.perf_counter()
+                run(inputs)
+                least[i] = min(least[i], time.perf_counter() - start)
+    return [name, "x".join(map(str, shape)), *(f"{1000 * seconds:.1f}" for seconds in least)], engine.hardware
+
+
+def main() -> None:
+    parser = tables.parser(__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        rows, hardware = zip(*(measure(name, options.threads, Path(folder)) for name in options.models), strict=True)
+    caption = f"{hardware[0]}. {peers.versions('openvino')}. Least milliseconds of {2 * ROUNDS} runs."
+    tables.publish("cpu", caption, ["Model", "Input", *COLUMNS], rows, options.write)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""ONNX Runtime and OpenVINO on the CPU, behind the call that octavo's engines have."""
+
+import logging
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from onnxruntime import quantization
+
+Run = Callable[[dict[str, Any]], Any]
+
+
+def versions(*more: str) -> str:
+    return ", ".join(f"{package} {version(package)}" for package in ("onnxruntime", *more))
+
+
+def onnx_runtime(model: Path, threads: int = 0) -> Run:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Spinning threads would take the cores from whichever runtime is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: {"y": session.run(None, inputs)[0]}
+
+
+def openvino(model: Path, shape: tuple[int, ...], threads: int) -> Run:
+    import openvino as ov
+
+    core = ov.Core()
+    network = core.read_model(model)
+    network.reshape(list(shape))
+    # Left alone, it computes in bfloat16 where the processor can.
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda inputs: {"y": request.infer(inputs)[0]}
+
+
+def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], result: Path) -> Path:
+    """Min-max ranges, unsigned activations, and weights per channel."""
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, Any] | None:
+            return next(batches, None)
+
+    logging.disable(logging.WARNING)
+    quantization.quantize_static(model, result, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+    return result
