@@ -47,12 +47,16 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/cpu/isa_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2;-mfma")
   set_source_files_properties(
-    src/cpu/isa_avx512_vnni.cc PROPERTIES COMPILE_OPTIONS
-    "-O3;-mfma;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mprefer-vector-width=512")
+    src/cpu/isa_avx512.cc PROPERTIES COMPILE_OPTIONS
+    "-O3;-mfma;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mprefer-vector-width=512")
 else()
   list(FILTER sources EXCLUDE REGEX "isa_avx")
 endif()
 set_source_files_properties(src/build/inspect.cc PROPERTIES COMPILE_DEFINITIONS OCTAVO_VERSION="${PROJECT_VERSION}")
+
+# Where NVIDIA's Python packages put NVRTC. The loader looks there after LD_LIBRARY_PATH.
+set(nvrtc_folders nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
+list(TRANSFORM nvrtc_folders PREPEND "${Python_SITELIB}/" OUTPUT_VARIABLE CMAKE_BUILD_RPATH)
 
 # The internals, for the library below and for the tests.
 add_library(octavo_core STATIC ${sources} kernel_files.cc)

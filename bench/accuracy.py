@@ -1,6 +1,6 @@
 """Compares octavo's INT8 with ONNX Runtime's, on trained classifiers from Hugging Face.
 
-Both calibrate on every other photo of a folder, and are judged on the rest. Files are named NNNN_*.jpg by class.
+Both calibrate on every other photo of a folder, and are judged on the rest. Files are named *_CLASS.jpg.
 """
 
 import tempfile
@@ -30,7 +30,7 @@ def log_probabilities(run: Callable[[dict[str, Any]], Any], photos: list[Path]) 
 
 def measure(name: str, photos: list[Path], folder: Path, device: str | None) -> list[list[object]]:
     calibration, evaluation = photos[::2], photos[1::2]
-    labels = np.array([int(photo.name[:4]) for photo in evaluation])
+    labels = np.array([int(photo.stem.rpartition("_")[2]) for photo in evaluation])
     model = models.export(timm.create_model(name, pretrained=True).eval(), folder / "model.onnx")
     engine = octavo.build(model, "int8", calibration=batches(calibration), device=device)
     engine.export_onnx(folder / "ours.onnx")

@@ -6,6 +6,11 @@ target_link_libraries(_native PRIVATE octavo)
 
 if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
+  list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../" OUTPUT_VARIABLE from_library)
+  list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/"
+       OUTPUT_VARIABLE from_program)
+  set_target_properties(octavo PROPERTIES INSTALL_RPATH "${from_library}")
+  set_target_properties(octavo_cli PROPERTIES INSTALL_RPATH "${from_program}")
   install(TARGETS _native octavo LIBRARY DESTINATION octavo)
   install(TARGETS octavo_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 else()

@@ -14,3 +14,17 @@ foreach(tool check_layers time_tiles)
   target_link_libraries(${tool} PRIVATE octavo_core CLI11::CLI11)
   target_link_options(${tool} PRIVATE "LINKER:--gc-sections")
 endforeach()
+
+find_package(GTest REQUIRED)
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
+add_executable(unit_tests ${unit_sources})
+target_compile_definitions(unit_tests PRIVATE OCTAVO_STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
+target_link_libraries(unit_tests PRIVATE octavo_core GTest::gtest_main)
+gtest_discover_tests(unit_tests)
+add_test(NAME InterfaceOnTheGpuTwin COMMAND unit_tests --gtest_filter=Interface.*)
+set_tests_properties(InterfaceOnTheGpuTwin PROPERTIES ENVIRONMENT
+                     "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:twin_driver>;OCTAVO_NVRTC=")
+
+# A weak function in these objects could be linked into code that runs on any processor.
+add_test(NAME InstructionSetsShareNoCode
+         COMMAND sh -c "! '${CMAKE_NM}' -CA '$<TARGET_FILE:octavo_core>' | grep 'isa_avx.* W '")

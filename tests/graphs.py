@@ -101,6 +101,8 @@ def irregular(path):
     x = g.LeakyRelu(g.conv(x, 7, 130, dilations=[2, 3], pads=[1, 4, 3, 0]), alpha=0.1)
     x = g.Clip(g.conv(x, 130, 130, group=130), 0.0, 6.0)
     x = g.conv(x, 130, 24, size=2, stride=2, group=2, pads=[0, 0, 1, 1])
+    x = g.conv(g.Relu(g.conv(g.conv(x, 24, 48, size=1), 48, 48, group=48)), 48, 96, size=1)
+    x = g.conv(g.Relu(g.conv(x, 96, 192, group=6)), 192, 24, size=1)
     x = g.Concat(x, g.Relu(g.conv(x, 24, 9, size=1)), axis=1)
     x = g.ConvTranspose(x, g.normal(33, 6, 3, 3, scale=0.1), strides=[2, 2], pads=[1] * 4)
     return g.save(path, x, g.conv(g.Slice(x, [1], [6], [1]), 5, 1))

@@ -17,7 +17,7 @@ NETWORKS = {
     "perceptron": (graphs.perceptron, (2, 9, 40)),
 }
 WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "deep")
-CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx512-vnni": "avx512_vnni"}
+CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni"}
 GPU_LOOPS = ["wgmma", "mma_staged", "mma_direct"]
 # The twin has one `mma`, so the older instructions need a real GPU.
 OLDER_GPU_LOOPS = [f"{loop} {sm}" for loop in GPU_LOOPS[1:] for sm in ("sm_80", "sm_75") if HAS_GPU]

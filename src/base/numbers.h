@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
+#include <vector>
 
 namespace octavo {
 
@@ -15,6 +17,13 @@ constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 &
 template <class Container>
 constexpr int count_of(const Container& container) {
   return static_cast<int>(container.size());
+}
+
+/// 0, 1, ..., count - 1
+inline std::vector<int> first_axes(int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
 }
 
 }  // namespace octavo

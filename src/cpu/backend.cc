@@ -2,6 +2,10 @@
 
 #include <chrono>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "base/system.h"
 #include "cpu/operation.h"
 
@@ -11,13 +15,16 @@ namespace {
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    usable.push_back(&avx512_vnni_kernels());
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.push_back(&avx2_kernels());
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  unsigned features = 0, unused = 0;
+  const bool avx_vnni = avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
+  if (avx512 && __builtin_cpu_supports("avx512vnni")) usable.push_back(&kAvx512Vnni);
+  if (avx512) usable.push_back(&kAvx512);
+  if (avx_vnni) usable.push_back(&kAvxVnni);
+  if (avx2) usable.push_back(&kAvx2);
 #endif
-  usable.push_back(&portable_kernels());
+  usable.push_back(&kPortable);
   return usable;
 }
 

@@ -69,7 +69,7 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
 BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
                                          const plan::Binding& binding) const {
   const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
-  return {access.buffer, size_of(access.dtype), binding(access.offset), all[step.lane_axis()], {strides.begin(), strides.end()}};
+  return {access.buffer, size_of(access.dtype), binding(access.offset), shape_.lanes > 1 ? all[step.lane_axis()] : 0, {strides.begin(), strides.end()}};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {

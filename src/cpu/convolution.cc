@@ -1,4 +1,6 @@
 // Convolution as a GEMM whose rows are pointers into an NHWC image. Only padding and widening make a copy.
+#include <numeric>
+
 #include "cpu/operation.h"
 
 namespace octavo::cpu {
@@ -16,7 +18,7 @@ int flip_of(const plan::Convolution& conv) { return conv.pixels.dtype == DType::
 template <class Packed, class Weight>
 void pack(const plan::Convolution& conv, PackedFilters& filters) {
   constexpr int kPerStep = 4 / sizeof(Packed);
-  const int64_t panel_width = int64_t{filters.gemm.vector_columns} * filters.gemm.max_vectors;
+  const int64_t panel_width = filters.panel_width;
   const int channels = conv.channels(), taps = conv.taps(0) * conv.taps(1);
   const Weight* weight = conv.weights.data<Weight>();
   for (int64_t filter = 0; filter < conv.filters(); ++filter) {
@@ -44,7 +46,7 @@ class Convolution final : public Operation {
         size_{binding(conv_.size[0]), binding(conv_.size[1])},
         outputs_{binding(conv_.outputs[0]), binding(conv_.outputs[1])},
         stages_(conv_.is_padded() || flip_of(conv_) != 0 || filters.gemm.input_bytes != size_of(conv_.pixels.dtype)),
-        pixel_bytes_(stages_ ? int64_t{4} * filters.steps_per_tap : conv_.pitch * size_of(conv_.pixels.dtype)),
+        pixel_bytes_(stages_ ? int64_t{4} * filters.steps_per_tap * conv_.groups : conv_.pitch * size_of(conv_.pixels.dtype)),
         row_bytes_(pixel_bytes_ * (size_[1] + conv_.pad_before[1] + conv_.pad_after[1])),
         image_bytes_(row_bytes_ * (size_[0] + conv_.pad_before[0] + conv_.pad_after[0])),
         images_at_once_(stages_ ? std::clamp<int64_t>(kStagingBytes / image_bytes_, 1, batch_) : batch_),
@@ -89,7 +91,7 @@ class Convolution final : public Operation {
   };
 
   void plan_passes() {
-    const int most_steps = kPassWeightBytes / (4 * filters_.gemm.vector_columns * filters_.gemm.max_vectors);
+    const int most_steps = kPassWeightBytes / (4 * filters_.panel_width);
     const int64_t steps_per_pass = ceil_div(filters_.steps, ceil_div(filters_.steps, most_steps));
     for (int64_t step = 0; step < filters_.steps; ++step) {
       const int64_t tap = step / filters_.steps_per_tap;
@@ -129,7 +131,7 @@ class Convolution final : public Operation {
         const char* from = input + (row / height * size_[0] + y) * size_[1] * source_pixel_bytes;
         if (conv_.is_integer()) {
           kernels_.stage(to + left, static_cast<int>(pixel_bytes_), reinterpret_cast<const std::uint8_t*>(from),
-                         static_cast<int>(source_pixel_bytes), static_cast<int>(size_[1]), conv_.channels(), flip_of(conv_));
+                         static_cast<int>(source_pixel_bytes), static_cast<int>(size_[1]), conv_.channels() * conv_.groups, flip_of(conv_));
         } else {
           for (int64_t x = 0; x < size_[1]; ++x) std::memcpy(to + left + x * pixel_bytes_, from + x * source_pixel_bytes, pixel_bytes_);
         }
@@ -147,15 +149,16 @@ class Convolution final : public Operation {
     std::fill(rows.begin() + count, rows.end(), rows[0]);
 
     const Gemm& gemm = filters_.gemm;
-    const int panel_width = gemm.vector_columns * gemm.max_vectors;
+    const int panel_width = filters_.panel_width;
     for (const Pass& pass : passes_) {
       for (int column = 0; column < at.lanes; column += panel_width) {
         const int64_t first = at.first_lane + column, width = std::min<int64_t>(panel_width, filters_.columns - first);
         const char* weights = filters_.panels.data<char>() + (first * filters_.steps + pass.first_step * width) * 4;
+        const int group_offset = static_cast<int>(first / conv_.group_filters()) * filters_.steps_per_tap * 4;
         for (int row = 0; row < count; row += kTileRows) {
           int* sums = reinterpret_cast<int*>(at.workspace + sums_) + int64_t{row} * kTaskColumns + column;
           const bool starts = pass.first_step == 0;
-          gemm.tile({&rows[row], pass.segments.data(), count_of(pass.segments), weights,
+          gemm.tile({&rows[row], group_offset, pass.segments.data(), count_of(pass.segments), weights,
                      starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : kTaskColumns, sums, kTaskColumns},
                     static_cast<int>(width / gemm.vector_columns));
         }
@@ -181,6 +184,7 @@ class Convolution final : public Operation {
 
 PackedFilters::PackedFilters(const Kernels& kernels, const plan::Convolution& conv)
     : gemm(conv.is_integer() ? kernels.int8 : kernels.fp32),
+      panel_width(std::gcd(gemm.vector_columns * gemm.max_vectors, conv.groups > 1 ? conv.group_filters() : 0)),
       steps_per_tap(static_cast<int>(ceil_div(int64_t{conv.channels()} * gemm.input_bytes, 4))),
       steps(int64_t{steps_per_tap} * conv.taps(0) * conv.taps(1)),
       columns(round_up(conv.filters(), gemm.vector_columns)),

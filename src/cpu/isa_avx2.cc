@@ -6,7 +6,7 @@ namespace octavo::cpu {
 namespace {
 
 // 16-bit operands: the 8-bit instruction is twice as fast, but saturates.
-struct Int8 {
+struct Int16 {
   using Vector = __m256i;
   using Input = std::int16_t;
   static constexpr int kColumns = 8, kMaxVectors = 2;
@@ -17,6 +17,14 @@ struct Int8 {
     // In assembly, because GCC would schedule all twelve products first and spill the sums.
     Vector product;
     asm("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(x), "x"(weights));
+    return sum;
+  }
+};
+
+struct Vnni : Int16 {
+  using Input = std::uint8_t;
+  static Vector multiply_add(Vector x, Vector weights, Vector sum) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
     return sum;
   }
 };
@@ -33,9 +41,7 @@ struct Fp32 {
 
 }  // namespace
 
-const Kernels& avx2_kernels() {
-  static constexpr Kernels kKernels = kernels_of<Int8, Fp32>("avx2");
-  return kKernels;
-}
+constinit const Kernels kAvx2 = kernels_of<Int16, Fp32>("avx2");
+constinit const Kernels kAvxVnni = kernels_of<Vnni, Fp32>("avx-vnni");
 
 }  // namespace octavo::cpu

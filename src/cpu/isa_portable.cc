@@ -43,9 +43,6 @@ struct Fp32 : Plain<float> {
 
 }  // namespace
 
-const Kernels& portable_kernels() {
-  static constexpr Kernels kKernels = kernels_of<Int8, Fp32>("portable");
-  return kKernels;
-}
+constinit const Kernels kPortable = kernels_of<Int8, Fp32>("portable");
 
 }  // namespace octavo::cpu

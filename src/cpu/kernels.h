@@ -22,6 +22,7 @@ struct Segment {
 /// sums[row][column] = initial[row][column] + the products over the segments.
 struct TileJob {
   const char* const* rows;
+  int offset;  ///< added to each row
   const Segment* segments;
   int segment_count;
   const char* weights;  ///< [step][column][4 bytes]
@@ -83,8 +84,6 @@ struct Kernels {
   void (*stage)(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip);
 };
 
-const Kernels& portable_kernels();
-const Kernels& avx2_kernels();
-const Kernels& avx512_vnni_kernels();
+extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
 
 }  // namespace octavo::cpu

@@ -23,7 +23,7 @@ void multiply_tile(const TileJob& job) {
   }
   const char* rows[kTileRows];
 #pragma GCC unroll 6
-  for (int row = 0; row < kTileRows; ++row) rows[row] = job.rows[row];
+  for (int row = 0; row < kTileRows; ++row) rows[row] = job.rows[row] + job.offset;
 
   const char* weights = job.weights;
   for (int segment = 0; segment < job.segment_count; ++segment) {
@@ -58,6 +58,9 @@ void multiply_any_tile(const TileJob& job, int vectors) {
   multiply_tile<Trait, kVectors>(job);
 }
 
+// Pointer-sized: with -fwrapv, GCC cannot tell that int subscripts are consecutive.
+using Lane = std::ptrdiff_t;
+
 template <class T>
 T* row_of(Rows rows, int row) {
   return static_cast<T*>(rows.data) + std::ptrdiff_t{row} * rows.pitch;
@@ -69,9 +72,9 @@ struct OverBlock;
 template <class Result, class... Arguments, Result (*kFunction)(Arguments...)>
 struct OverBlock<kFunction> {
   static void over_row(Result* __restrict result, int lanes, const Arguments*... arguments) {
-    for (int first = 0; first < lanes; first += kLaneUnit) {
+    for (Lane first = 0; first < lanes; first += kLaneUnit) {
 #pragma omp simd
-      for (int lane = 0; lane < kLaneUnit; ++lane) result[first + lane] = kFunction(arguments[first + lane]...);
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) result[first + lane] = kFunction(arguments[first + lane]...);
     }
   }
 
@@ -95,9 +98,9 @@ void fold_rows(Rows partials, int way, int ways, Rows terms, int count, int lane
       *partial = kCombine(*partial, *term);
       continue;
     }
-    for (int first = 0; first < lanes; first += kLaneUnit) {
+    for (Lane first = 0; first < lanes; first += kLaneUnit) {
 #pragma omp simd
-      for (int lane = first; lane < first + kLaneUnit; ++lane) partial[lane] = kCombine(partial[lane], term[lane]);
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) partial[first + lane] = kCombine(partial[first + lane], term[first + lane]);
     }
   }
 }
@@ -116,12 +119,36 @@ Fold find_fold(ir::Op combine, DType type) {
 /// Calls `each(lane)` for every lane, in whole vectors where it can.
 template <class Each>
 void for_lanes(int lanes, const Each& each) {
-  int first = 0;
+  Lane first = 0;
   for (; first + kLaneUnit <= lanes; first += kLaneUnit) {
 #pragma omp simd
-    for (int lane = 0; lane < kLaneUnit; ++lane) each(first + lane);
+    for (Lane lane = 0; lane < kLaneUnit; ++lane) each(first + lane);
   }
   for (; first < lanes; ++first) each(first);
+}
+
+template <class T>
+using Unit [[gnu::vector_size(kLaneUnit * sizeof(T))]] = T;
+
+/// Converts kLaneUnit elements. Loops that mix bytes with words would be vectorised at the bytes' narrow width.
+template <class To, class From>
+void convert_unit(To* to, const From* from) {
+  Unit<From> given;
+  std::memcpy(&given, from, sizeof given);
+  if constexpr (sizeof(To) == sizeof(From)) {
+    std::memcpy(to, &given, sizeof given);
+  } else {
+    // GCC 12 converts only between neighbouring widths as vectors.
+    const Unit<To> converted = __builtin_convertvector(__builtin_convertvector(given, Unit<std::int16_t>), Unit<To>);
+    std::memcpy(to, &converted, sizeof converted);
+  }
+}
+
+template <class To, class From>
+void convert_lanes(To* to, const From* from, Lane lanes) {
+  Lane first = 0;
+  for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
+  for (; first < lanes; ++first) to[first] = static_cast<To>(from[first]);  // NOLINT(bugprone-signed-char-misuse)
 }
 
 template <class Stored, bool kStores>
@@ -143,9 +170,9 @@ void transfer(Rows block, const Addresses& addresses, int rows, int lanes) {
       const int* extra = row_of<int>(tensor.extra, row);
       for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride + extra[lane]]);
     } else if (stride == 1) {
-      for_lanes(lanes, [=](int lane) { move(values[lane], elements[lane]); });
+      kStores ? convert_lanes(elements, values, lanes) : convert_lanes(values, elements, lanes);
     } else if (stride == 0 && !kStores) {
-      for_lanes(lanes, [=, repeated = Computed{*elements}](int lane) { values[lane] = repeated; });
+      for_lanes(lanes, [=, repeated = Computed{*elements}](Lane lane) { values[lane] = repeated; });
     } else {
       for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride]);
     }
@@ -165,11 +192,18 @@ void requantize_as(const Requantize& given, int rows, int lanes) {
     Result* result = static_cast<Result*>(job.result.base) + job.result.row_offsets[row];
     const Residual* residual = nullptr;
     if constexpr (!std::is_void_v<Residual>) residual = static_cast<Residual*>(job.residual.base) + job.residual.row_offsets[row];
-    for_lanes(lanes, [=](int lane) {
-      float value = scalar::fma(static_cast<float>(sums[lane]), job.scale[lane], job.bias[lane]);
-      if constexpr (!std::is_void_v<Residual>) value = scalar::fma(static_cast<float>(residual[lane]), job.residual_scale[lane], value);
-      result[lane] = static_cast<Result>(scalar::saturate<std::is_signed_v<Result> ? -128 : 0>(value));
-    });
+    for (Lane first = 0; first < lanes; first += kLaneUnit) {
+      const Lane count = lanes - first < kLaneUnit ? lanes - first : kLaneUnit;
+      int words[kLaneUnit] = {};
+      if constexpr (!std::is_void_v<Residual>) convert_lanes(words, residual + first, count);
+#pragma omp simd
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) {
+        float value = scalar::fma(static_cast<float>(sums[first + lane]), job.scale[first + lane], job.bias[first + lane]);
+        if constexpr (!std::is_void_v<Residual>) value = scalar::fma(static_cast<float>(words[lane]), job.residual_scale[first + lane], value);
+        words[lane] = scalar::saturate<std::is_signed_v<Result> ? -128 : 0>(value);
+      }
+      convert_lanes(result + first, words, count);
+    }
   }
 }
 
@@ -187,7 +221,7 @@ template <class Input>
 void stage(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip) {
   for (int pixel = 0; pixel < pixels; ++pixel, to += to_pitch, from += from_pitch) {
     auto* inputs = reinterpret_cast<Input*>(to);
-    for_lanes(channels, [=](int channel) { inputs[channel] = static_cast<Input>(from[channel] ^ flip); });
+    for_lanes(channels, [=](Lane channel) { inputs[channel] = static_cast<Input>(from[channel] ^ flip); });
   }
 }
 

@@ -30,6 +30,7 @@ struct PackedFilters {
   PackedFilters(const Kernels& kernels, const plan::Convolution& conv);
 
   const Gemm& gemm;
+  int panel_width;  ///< in columns; a panel lies within one group
   int steps_per_tap;
   int64_t steps;    ///< per filter
   int64_t columns;  ///< filters, rounded up to whole vectors

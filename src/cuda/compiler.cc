@@ -89,7 +89,7 @@ std::string kernel_key(const std::string& source, const Target& target) {
 
 std::string problem_with_compiler() {
   if (nvrtc()) return {};
-  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; install the CUDA toolkit or set OCTAVO_NVRTC to "
+  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc-cu12`, or set OCTAVO_NVRTC to "
          "the path of libnvrtc.so";
 }
 

@@ -27,7 +27,7 @@ void Launch::set_address(int slot, void* address) { reinterpret_cast<void**>(par
 void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& binding, void* pixels) {
   constexpr int kBytes = 0, kNoInterleave = 0, kFetch128 = 2, kZeroFill = 0;
   const int swizzle = tile_.depth == 128 ? 3 : tile_.depth / 32;
-  const std::uint64_t channels = conv.channels(), pitch = conv.pitch, batch = binding(conv.batch);
+  const std::uint64_t channels = int64_t{conv.channels()} * conv.groups, pitch = conv.pitch, batch = binding(conv.batch);
   const std::uint64_t height = binding(conv.size[0]), width = binding(conv.size[1]);
   const std::array<std::uint64_t, 3> strides = {pitch, pitch * width, pitch * width * height};
   const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(tile_.rows)};

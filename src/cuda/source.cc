@@ -171,7 +171,7 @@ struct {name} {{
 
 std::string StepSource::print_convolution(const plan::Convolution& conv) {
   std::string text = alias("Pixel", conv.pixels.dtype) + alias("Sum", ir::compute_type(conv.pixels.dtype));
-  text += constant("kChannels", conv.channels()) + constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
+  text += constant("kGroups", conv.groups) + constant("kChannels", conv.channels()) + constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
   text += constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + constant("kZeroPoint", conv.zero_point);
   text += flag("kIsPointwise", is_pointwise(conv)) + flag("kIsPadded", conv.is_padded());
   for (const int axis : {0, 1}) {

@@ -56,7 +56,8 @@ class Candidates {
 
   void add(Tile tile, int64_t shared_bytes) {
     const bool half_empty = tile.columns > 16 && tile.columns >= 2 * conv_.filters();
-    if (half_empty || shared_bytes > budget(tile)) return;
+    const bool spans_groups = conv_.groups > 1 && conv_.group_filters() % tile.columns != 0;
+    if (half_empty || spans_groups || shared_bytes > budget(tile)) return;
     tile.shared_bytes = static_cast<int>(shared_bytes);
     tiles_.push_back(tile);
   }

@@ -74,8 +74,9 @@ auto visit_compute_type(DType type, const Visitor& visitor) {
 }
 
 /// Returns `Wrapper<function>::run` for the function that computes `op` on `operand`s, or null if there is none.
+/// Static, since GCC would otherwise merge the instances for wrappers of the same name in different files.
 template <class Pointer, template <auto> class Wrapper>
-Pointer find_function(Op op, DType result, DType operand) {
+static Pointer find_function(Op op, DType result, DType operand) {
   return visit_compute_type(operand, [&]<class T>(T) -> Pointer {
     constexpr bool kAny = true, kFloats = scalar::kIsFloat<T>, kIntegers = !kFloats;
 #define OCTAVO_MATCH(name, function, domain) \

@@ -6,12 +6,6 @@
 namespace octavo::lower {
 namespace {
 
-std::vector<int> first_axes(int count) {
-  std::vector<int> axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 Outputs transpose(const Node& node) {
   const int rank = node[0].rank();
   const std::vector<int> axes = first_axes(rank);
@@ -113,14 +107,23 @@ Expr padded_position(const std::string& mode, const Expr& position, const Dim& s
 }
 
 Outputs pad(const Node& node) {
-  const Ref x = node[0];
-  const Dims pads = node.sizes(1);
+  Ref x = node[0];
+  Dims pads = node.sizes(1);
   const std::vector<int> axes = node.has(3) ? node.axes(3, x.rank()) : first_axes(x.rank());
   if (pads.size() != 2 * axes.size()) fail("it has {} pads for {} axes", pads.size(), axes.size());
   const std::string mode = node.text("mode", "constant");
   const Expr filler = node.has(2) ? node->reshape(node[2], {})({}) : Expr(0);
   Dims shape = x.shape();
-  for (int i = 0; i < count_of(axes); ++i) shape[axes[i]] = shape[axes[i]] + pads[i] + pads[i + axes.size()];
+  for (int i = 0; i < count_of(axes); ++i) {
+    Dim &before = pads[i], &after = pads[i + axes.size()];
+    shape[axes[i]] = shape[axes[i]] + before + after;
+    if (mode == "constant") continue;
+    // Negative pads crop first, so the other side repeats only what is left.
+    const Dim front = node->guards().max(0 - before, 0), back = node->guards().max(0 - after, 0);
+    x = node->slice(x, axes[i], front, x.size(axes[i]) - front - back);
+    before = before + front;
+    after = after + back;
+  }
   const bool empty = node->guards().equal(product(x.shape()), 0);
   return node->map(x.dtype(), shape, [&](Index index) {
     Expr inside = 1;

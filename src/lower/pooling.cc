@@ -33,6 +33,9 @@ Outputs average_pool(const Node& node) {
     for (int i = 0; i < count_of(window.axes); ++i) {
       const WindowAxis& axis = window.axes[i];
       const bool counts_padding = node.flag("count_include_pad") || axis.pad_before + axis.pad_after == 0;
+      if (node.flag("count_include_pad") && axis.overhangs && axis.dilation > 1) {
+        fail("ONNX and ONNX Runtime disagree on dilations with both ceil_mode and count_include_pad; drop one");
+      }
       if (!counts_padding) {
         count = count * taps_between(axis, index[2 + i], 0, axis.size);
       } else {

@@ -149,14 +149,19 @@ Outputs matmul(const Node& node) {
 }
 
 Outputs gemm(const Node& node) {
-  if (node[0].rank() != 2 || node[1].rank() != 2) fail("it needs two matrices");
+  const int rank = node.with_rank(0, 1).rank();
+  if (node[1].rank() != 2) fail("its second input must be a matrix");
   const int filter_axis = node.flag("transB") ? 0 : 1;
   Factors factors = Factors::of(node.builder(), node[0], node[1], filter_axis);
-  if (node.flag("transA")) factors.input = node->permute(factors.input, {1, 0});
+  if (node.flag("transA") && rank > 1) {
+    std::vector<int> order = first_axes(rank);
+    std::swap(order[rank - 2], order[rank - 1]);
+    factors.input = node->permute(factors.input, order);
+  }
   const Ref y = times_matrix(node, factors, filter_axis);
   return node->map(y.dtype(), y.shape(), [&](const Index& index) {
     const Expr scaled = y(index) * node.number("alpha", 1);
-    return node.has(2) ? scaled + node->broadcast_load(node[2], y.shape(), index) * node.number("beta", 1) : scaled;
+    return node.has(2) && node.number("beta", 1) != 0 ? scaled + node->broadcast_load(node[2], y.shape(), index) * node.number("beta", 1) : scaled;
   });
 }
 

@@ -49,7 +49,8 @@ void fold_narrow_inputs(ir::Graph& graph) {
     const Shape taps = {ceil_div(conv->taps(0), conv->stride[0]), ceil_div(conv->taps(1), conv->stride[1])};
     graph[id].primitive = ir::Conv{.input = graph.add(folded_input(graph, graph[id], *conv, taps)),
                                    .weights = folded_weights(*conv, taps),
-                                   .zero_point = conv->zero_point};
+                                   .model_weights = conv->model_weights,
+.zero_point = conv->zero_point};
   }
 }
 

@@ -41,7 +41,7 @@ std::vector<int> Step::buffers_read() const {
   return buffers;
 }
 
-Dim Step::multiply_adds() const { return conv ? product(rows) * conv->weights.elements() : 0; }
+Dim Step::multiply_adds() const { return conv ? product(rows) * conv->model_weights : 0; }
 
 std::vector<Variation> variations(const Step& step, const ir::Program& program) {
   std::vector<Variation> all;

@@ -59,8 +59,7 @@ class StepBuilder {
 
  private:
   std::vector<int> output_axes_by_stride() const {
-    std::vector<int> axes(value_.rank());
-    std::iota(axes.begin(), axes.end(), 0);
+    std::vector<int> axes = first_axes(value_.rank());
     std::ranges::stable_sort(axes, std::greater{}, [&](int axis) { return step_.store.strides[axis].sample(); });
     return axes;
   }
@@ -90,8 +89,7 @@ class StepBuilder {
     for (int axis = 0; constant != nullptr && axis < source.rank(); ++axis) {
       const Placement& placed = plan_.placements.at(load->slot);
       if (!to_affine(load[axis]).steps.contains(innermost_) || placed.strides[axis] == 1) continue;
-      std::vector<int> order(source.rank());
-      std::iota(order.begin(), order.end(), 0);
+      std::vector<int> order = first_axes(source.rank());
       std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
       plan_.buffers.push_back({Buffer::Kind::Constant, source.dtype, product(source.shape), 0, transposed(constant->tensor, order)});
       return {count_of(plan_.buffers) - 1, 0, dense_strides(source.shape, axis, source.shape[axis])};

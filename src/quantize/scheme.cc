@@ -89,8 +89,7 @@ class SchemeFinder {
     if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); })) return "its weights are not finite";
 
     WeightedLayer layer{number, {node.input(0), 1}, *weights, 0, 1, model::int_attribute(node, "group", 1)};
-    if (node.op_type() == "MatMul") layer.input.axis = input.rank() - 1;
-    if (model::int_attribute(node, "transA", 0) != 0) layer.input.axis = 0;
+    if (is_one_of(node, {"MatMul", "Gemm"})) layer.input.axis = std::max(input.rank() - (model::int_attribute(node, "transA", 0) != 0 ? 2 : 1), 0);
     if (node.op_type() != "Conv" && model::int_attribute(node, "transB", 0) == 0) std::swap(layer.filter_axis, layer.channel_axis);
     if (weights->elements() == 0 || (node.op_type() == "MatMul" && weights->shape().size() != 2) ||
         (node.op_type() == "ConvTranspose" && layer.groups > 1) || !input.shape[layer.input.axis].is_constant()) {

@@ -7,6 +7,12 @@ using Pixel = Layer::Pixel;
 constexpr int kTaps = Layer::kTapsY * Layer::kTapsX;
 constexpr int kColumnTiles = ceil_div(Layer::kFilters, Tile::kColumns);
 
+/// The first input channel of the group that the block's columns lie in.
+OCTAVO_DEVICE int group_channel() {
+  if constexpr (Layer::kGroups == 1) return 0;
+  return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / (Layer::kFilters / Layer::kGroups)) * Layer::kChannels;
+}
+
 /// The top left corner of a row's window in the input.
 struct Window {
   int image, y, x;
@@ -14,10 +20,10 @@ struct Window {
 
   OCTAVO_DEVICE static Window of_row(const Arguments& a, int row) {
     row = least(row, Layer::rows(a) - 1);
-    if constexpr (Layer::kIsPointwise) return {0, 0, 0, row * Layer::kPitch};
+    if constexpr (Layer::kIsPointwise) return {0, 0, 0, row * Layer::kPitch + group_channel()};
     const int x = Layer::output_width(a).split(row) * Layer::kStrideX - Layer::kPadX;
     const int y = Layer::output_height(a).split(row) * Layer::kStrideY - Layer::kPadY;
-    return {row, y, x, ((row * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch};
+    return {row, y, x, ((row * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch + group_channel()};
   }
 
   OCTAVO_DEVICE bool has(const Arguments& a, int tap) const {

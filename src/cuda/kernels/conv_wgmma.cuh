@@ -67,7 +67,7 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
         await_phase(&shared.empty[turn.stage], turn.parity ^ 1);
         open_stage(turn.stage, step);
       }
-      const int tap = step / kStepsPerTap, channel = step % kStepsPerTap * kDepth;
+      const int tap = step / kStepsPerTap, channel = group_channel() + step % kStepsPerTap * kDepth;
       if constexpr (Layer::kIsPointwise) {
         load_rows(shared.pixels[turn.stage], a.map, channel, row, &shared.full[turn.stage]);
       } else {

@@ -5,9 +5,10 @@
 namespace octavo::cpu {
 namespace {
 
-struct Int8 {
+// Products are in assembly, because GCC copies or spills the sums around the intrinsics.
+struct Int16 {
   using Vector = __m512i;
-  using Input = std::uint8_t;
+  using Input = std::int16_t;
   static constexpr int kColumns = 16, kMaxVectors = 4;
   static Vector load(const char* from) { return _mm512_loadu_si512(from); }
   static void store(char* to, Vector vector) { _mm512_storeu_si512(to, vector); }
@@ -17,7 +18,15 @@ struct Int8 {
     return _mm512_set1_epi32(word);
   }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
-    // In assembly, because GCC copies the sum before and after each use of the intrinsic.
+    Vector product;
+    asm("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(weights));
+    return sum;
+  }
+};
+
+struct Vnni : Int16 {
+  using Input = std::uint8_t;
+  static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
     return sum;
   }
@@ -35,9 +44,7 @@ struct Fp32 {
 
 }  // namespace
 
-const Kernels& avx512_vnni_kernels() {
-  static constexpr Kernels kKernels = kernels_of<Int8, Fp32>("avx512-vnni");
-  return kKernels;
-}
+constinit const Kernels kAvx512 = kernels_of<Int16, Fp32>("avx512");
+constinit const Kernels kAvx512Vnni = kernels_of<Vnni, Fp32>("avx512-vnni");
 
 }  // namespace octavo::cpu

@@ -1,0 +1,155 @@
+"""Feeding calibration, and the cache that results."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import graphs
+import octavo
+from support import assert_close, onnx_runtime
+
+SAMPLES = graphs.normal(10, 3, 32, 32)
+
+
+@pytest.fixture
+def model(tmp_path):
+    return graphs.classifier(tmp_path / "m.onnx")
+
+
+def cache_text(model, batches, **options):
+    cache = model.with_suffix(".cache")
+    octavo.build(model, "int8", calibration=batches, cache=cache, device="cpu", **options)
+    return cache.read_text()
+
+
+def test_ranges_are_those_of_onnx_runtime(model):
+    tensors = json.loads(cache_text(model, [SAMPLES]))["tensors"]
+    probed = onnx.load(model)
+    names = [tensor["name"] for tensor in tensors if tensor["name"] != "x"]
+    probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save(probed, model)
+    values = onnx_runtime(model, {"x": SAMPLES}) | {"x": SAMPLES}
+    assert len(tensors) == 7
+    for tensor in tensors:
+        channels = np.moveaxis(values[tensor["name"]], 1, 0).reshape(len(tensor["min"]), -1)
+        np.testing.assert_allclose(tensor["min"], channels.min(1, initial=0), atol=1e-4)
+        np.testing.assert_allclose(tensor["max"], channels.max(1, initial=0), atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", ["batch", 1, 4, 32])
+def test_every_sample_counts_however_it_is_fed(batch, tmp_path):
+    model = graphs.classifier(tmp_path / "m.onnx", batch)
+    expected = cache_text(model, [SAMPLES])
+    assert json.loads(expected)["samples"] == 10
+    np.savez(tmp_path / "all.npz", x=SAMPLES)
+    for batches in (
+        SAMPLES,
+        tmp_path / "all.npz",
+        iter([SAMPLES[:7], SAMPLES[7:]]),
+        ({"x": sample[None]} for sample in SAMPLES[::-1]),
+        list(SAMPLES),
+        [(SAMPLES.astype(np.float64), np.arange(10))],
+        [[SAMPLES, np.arange(10)]],
+    ):
+        assert cache_text(model, batches) == expected
+
+
+def test_max_samples_ends_an_endless_loader(model):
+    assert cache_text(model, iter(lambda: {"x": SAMPLES[:3]}, None), max_samples=7).count('"samples": 7') == 1
+
+
+def test_samples_of_many_sizes(tmp_path):
+    model = graphs.detector(tmp_path / "d.onnx")
+    batches = [graphs.normal(1, 3, side, 16, seed=side) for side in (8, 40, 12)]
+    assert cache_text(model, batches) == cache_text(model, batches[::-1])
+    assert json.loads(cache_text(model, batches))["input_ranges"]["x"]["shape"] == [1, 3, 40, 16]
+
+
+def with_value(value):
+    samples = SAMPLES.copy()
+    samples[3, 1, 2, 2] = value
+    return [SAMPLES, samples]
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        ([], "no samples"),
+        ([np.zeros_like(SAMPLES)], "all zeros"),
+        (with_value(np.nan), "batch 2: the tensor 'x' holds NaN"),
+        (with_value(np.inf), "batch 2: the tensor 'x' holds infinity"),
+        ([SAMPLES, np.full_like(SAMPLES, 3e38)], "batch 2: the tensor 'relu1_0' holds"),
+        ([SAMPLES.transpose(0, 2, 3, 1)], "batch 1: .* NHWC"),
+        ([{"y": SAMPLES}], "'x' is missing, and 'y' is unknown"),
+        (["a.jpg"], "not numbers"),
+    ],
+)
+def test_bad_samples(batches, message, model):
+    with pytest.raises(octavo.Error, match=message):
+        cache_text(model, batches)
+    assert not model.with_suffix(".cache").exists()
+
+
+@pytest.mark.parametrize("kind", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_loaders_exception_passes_through(kind, model):
+    def loader():
+        yield SAMPLES
+        raise kind
+
+    before = cache_text(model, [SAMPLES[:2]])
+    with pytest.raises(kind):
+        cache_text(model, loader())
+    assert model.with_suffix(".cache").read_text() == before
+
+
+def test_new_data_is_used_and_the_old_cache_is_kept(model):
+    texts = [cache_text(model, [SAMPLES[:count]]) for count in (1, 2, 3, 3)]
+    assert [(model.parent / name).read_text() for name in ("m.cache.old", "m.cache.old2", "m.cache")] == texts[:3]
+    assert len(set(texts)) == len(list(model.parent.glob("m.cache*"))) == 3
+
+
+def test_a_cache_serves_only_its_model(model, tmp_path):
+    cache_text(model, [SAMPLES])
+    cache = model.with_suffix(".cache")
+    with pytest.raises(octavo.Error, match=r"m\.cache was made with other weights"):
+        octavo.build(graphs.classifier(tmp_path / "retrained.onnx", seed=5), "int8", cache=cache)
+    with pytest.raises(octavo.Error, match=r"m\.cache belongs to another model"):
+        octavo.build(graphs.deep(tmp_path / "other.onnx"), "int8", cache=cache)
+    assert octavo.build(graphs.classifier(tmp_path / "fixed.onnx", batch=5), "int8", cache=cache).report["samples"] == 10
+
+
+def test_a_cache_survives_an_editor_but_not_a_cut(model, tmp_path):
+    text, cache = cache_text(model, [SAMPLES]), model.with_suffix(".cache")
+    octavo.build(model, "int8", cache=cache).save(tmp_path / "clean")
+    cache.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    octavo.build(model, "int8", cache=cache).save(tmp_path / "edited")
+    assert (tmp_path / "clean").read_bytes() == (tmp_path / "edited").read_bytes()
+    for spoilt, message in (("", "empty"), (text[:900], "cut short.* line 11"), (text.replace('"version": 1', '"version": 9'), "format 9")):
+        cache.write_text(spoilt)
+        with pytest.raises(octavo.Error, match=message):
+            octavo.build(model, "int8", cache=cache)
+
+
+def test_the_decoding_tail_stays_in_float(tmp_path):
+    engine = octavo.build(graphs.detector(tmp_path / "d.onnx"), "int8", calibration=[graphs.normal(4, 3, 16, 16)])
+    assert [layer["reason"] for layer in engine.report["layers"] if layer["precision"] != "int8"] == ["it is part of the decoding tail"]
+
+
+def test_a_tensor_that_was_always_zero_is_not_given_a_scale(tmp_path):
+    g = graphs.Graph()
+    outputs = [g.conv(g.input(name, [1, 8, 6, 6]), 8, 8) for name in ("x", "hint")]
+    model, x = g.save(tmp_path / "m.onnx", *outputs), graphs.normal(1, 8, 6, 6)
+    engine = octavo.build(model, "int8", calibration=[(x, np.zeros_like(x), "label")])
+    assert engine.report["int8_share"] == 0.5
+    assert_close(engine.run({"x": x, "hint": 1000 * x}), onnx_runtime(model, {"x": x, "hint": 1000 * x}), 35)
+
+
+def test_quiet_channels_survive_loud_ones(tmp_path):
+    g = graphs.Graph()
+    x = g.conv(g.input("x", ["batch", 16, 8, 8]), 16, 16, group=16)
+    model, loudness = g.save(tmp_path / "m.onnx", x), np.float32([1000] * 2 + [1] * 14).reshape(16, 1, 1)
+    inputs = {"x": graphs.normal(8, 16, 8, 8) * loudness}
+    [ours], [exact] = octavo.build(model, "int8", calibration=[inputs]).run(inputs).values(), onnx_runtime(model, inputs).values()
+    assert_close({"quiet": ours[:, 2:]}, {"quiet": exact[:, 2:]}, 35)

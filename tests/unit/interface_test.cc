@@ -1,0 +1,50 @@
+// The public interface, on whichever device is the default; CTest runs it on the GPU's twin too.
+#include <gtest/gtest.h>
+
+#include "octavo/octavo.h"
+
+namespace octavo {
+namespace {
+
+std::filesystem::path stored(const char* name) { return std::filesystem::path(OCTAVO_STORED_FORMATS) / name; }
+
+std::vector<float> values(const Tensor& tensor) { return {tensor.data<float>(), tensor.data<float>() + tensor.elements()}; }
+
+TEST(Interface, BuildsFromACallback) {
+  BuildOptions options;
+  options.precision = Precision::INT8;
+  options.profiles = {{{"x", {{1, 3, 4, 4}, {1, 3, 8, 8}, {4, 3, 16, 8}}}}};
+  options.calibration = [left = 3](const std::vector<std::string>& names) mutable -> std::optional<Tensors> {
+    EXPECT_EQ(names, std::vector<std::string>{"x"});
+    return left-- > 0 ? std::optional(load_tensors(stored("1.npz"))) : std::nullopt;
+  };
+  const Engine engine = build(stored("1.onnx"), options);
+  EXPECT_NE(engine.report().find("\"samples\":6"), std::string::npos);
+  EXPECT_EQ(engine.largest_output_shapes().begin()->second, (Shape{4, 5, 8, 4}));
+}
+
+TEST(Interface, AContextTakesNewBuffersOnEachCall) {
+  const Engine engine = load(stored("1.engine"));
+  const std::string& name = engine.outputs()[0].name;
+  Context context = engine.context();
+  std::vector<Tensor> earlier;
+  for (const int64_t batch : {2, 2, 1, 4, 2}) {
+    const Tensor x = random_inputs(engine, {{"x", {batch, 3, 8, 8}}}).at("x");
+    x.data<float>()[0] = static_cast<float>(earlier.size());
+    const Tensor input = engine.to_device(x), y = engine.allocate(DType::Float32, context.output_shapes({{"x", x.shape()}}).at(name));
+    earlier.insert(earlier.end(), {input, y});
+    context.run({{"x", input}}, {{name, y}});
+    context.synchronize();
+    EXPECT_EQ(values(engine.to_host(y)), values(engine.run({{"x", x}}).at(name)));
+  }
+}
+
+TEST(Interface, RefusesAnOutputOverItsInput) {
+  const Engine engine = load(stored("1.engine"));
+  const Tensor x = random_inputs(engine).at("x");
+  const auto [name, shape] = *engine.context().output_shapes({{"x", x.shape()}}).begin();
+  EXPECT_THROW(engine.context().run({{"x", x}}, {{name, Tensor(DType::Float32, shape, x.data())}}), Error);
+}
+
+}  // namespace
+}  // namespace octavo
