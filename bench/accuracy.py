@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import models
 import numpy as np
-import peers
-import tables
 import timm
 
+import models
 import octavo
+import peers
+import tables
 
 NAMES = ["resnet18.a1_in1k", "resnet50.a1_in1k"]
 

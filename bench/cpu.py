@@ -5,10 +5,9 @@ import time
 from pathlib import Path
 
 import models
+import octavo
 import peers
 import tables
-
-import octavo
 
 CASES = {
     "resnet50": (1, 3, 224, 224),

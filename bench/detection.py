@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tables
 import torch
 from PIL import Image
 from torchvision import ops
 
 import octavo
+import tables
 
 STRIDES = (8, 16, 32)
 OVERLAPS = np.linspace(0.5, 0.95, 10)
@@ -33,7 +33,9 @@ def detect(engine: octavo.Engine, photo: Path) -> list[tuple[int, Detection]]:
     corners, steps = torch.tensor(cells).split([2, 1], 1)
     width, height = Image.open(photo).size
     extent = torch.tensor([width, height] * 2) * min(shape[3] / width, shape[2] / height)
-    boxes = ops.box_convert(torch.cat([rows[:, :2] + corners, rows[:, 2:4].exp()], 1) * steps / extent, "cxcywh", "xyxy")
+    boxes = ops.box_convert(
+        torch.cat([rows[:, :2] + corners, rows[:, 2:4].exp()], 1) * steps / extent, "cxcywh", "xyxy"
+    )
     scores, labels = (rows[:, 4:5] * rows[:, 5:]).max(1)
     kept = [i for i in ops.batched_nms(boxes, scores, labels, 0.65)[:100] if scores[i] > 0.001]
     return [(int(labels[i]), Detection(float(scores[i]), photo.name, boxes[i])) for i in kept]
@@ -76,8 +78,11 @@ def main() -> None:
     int8 = octavo.build(options.model, "int8", calibration=options.coco / "calibration", preprocess="yolox")
     scores = [f"{mean_average_precision(engine, options.coco):.1f}" for engine in (octavo.build(options.model), int8)]
     row = [options.model.stem, *scores, f"{int8.report['int8_share']:.0%}"]
-    caption = f"{int8.report['samples']} photos to calibrate, {len(list((options.coco / 'evaluation').glob('*.jpg')))} to judge."
-    tables.publish("detection", caption, ["Model", "FP32 mAP", "INT8 mAP", "Multiply-adds in INT8"], [row], options.write)
+    judged = len(list((options.coco / "evaluation").glob("*.jpg")))
+    caption = f"{int8.report['samples']} photos to calibrate, {judged} to judge."
+    tables.publish(
+        "detection", caption, ["Model", "FP32 mAP", "INT8 mAP", "Multiply-adds in INT8"], [row], options.write
+    )
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import models
-import tables
 import torch
 
+import models
 import octavo
+import tables
 
 Shape = tuple[int, ...]
 # One engine serves all of a model's shapes.

@@ -45,5 +45,7 @@ def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], r
             return next(batches, None)
 
     logging.disable(logging.WARNING)
-    quantization.quantize_static(model, result, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        model, result, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
     return result

@@ -35,15 +35,25 @@ struct Convert {
 void add_convert(CLI::App& app) {
   const auto state = std::make_shared<Convert>();
   BuildOptions& options = state->options;
-  CLI::App& command = *app.add_subcommand("convert", "Build an engine from an ONNX model")->callback([state] { state->run(); });
+  CLI::App& command =
+      *app.add_subcommand("convert", "Build an engine from an ONNX model")->callback([state] { state->run(); });
   command.add_option("model", state->model, "The ONNX file")->required();
   command.add_option("-o,--output", options.output, "The engine file to write")->required();
   command.add_flag("--int8", state->int8, "Quantize; needs data or a cache");
-  command.add_option("--images", options.images, "Calibrate on the JPEG and PNG photos under this folder")->group("Calibration");
-  command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz or .npy files")->group("Calibration");
-  command.add_option("--max-samples", options.max_samples, "Use no more than this many")->check(CLI::PositiveNumber)->group("Calibration");
-  command.add_option("--calibration-cache", options.cache, "Written if there is data, and read if there is none")->group("Calibration");
-  command.add_option("--target", options.targets, "Also compile kernels for this GPU, such as sm_87; repeatable")->allow_extra_args(false);
+  command.add_option("--images", options.images, "Calibrate on the JPEG and PNG photos under this folder")
+      ->group("Calibration");
+  command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz or .npy files")
+      ->group("Calibration");
+  command.add_option("--max-samples", options.max_samples, "Use no more than this many")
+      ->check(CLI::PositiveNumber)
+      ->group("Calibration");
+  command.add_option("--calibration-cache", options.cache, "Written if there is data, and read if there is none")
+      ->group("Calibration");
+  command.add_option("--max-error", "Only 'none': builds have no accuracy budget")
+      ->check(CLI::IsMember({"none"}))
+      ->group("");
+  command.add_option("--target", options.targets, "Also compile kernels for this GPU, such as sm_87; repeatable")
+      ->allow_extra_args(false);
   state->shapes.add_to(command);
   state->preprocess.add_to(command);
   state->common.add_device_flags(command);

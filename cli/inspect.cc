@@ -15,7 +15,8 @@ std::string counts_text(const Json& counts) {
 void print_interface(const Json& json) {
   for (const std::string role : {"input", "output"}) {
     for (const Json& tensor : json.value(role + "s", Json::array())) {
-      print_line("{}: {} {} {}", role, tensor.at("name").get<std::string>(), tensor.at("dtype").get<std::string>(), shape_text(tensor.at("shape")));
+      print_line("{}: {} {} {}", role, tensor.at("name").get<std::string>(), tensor.at("dtype").get<std::string>(),
+                 shape_text(tensor.at("shape")));
     }
   }
   const Json metadata = json.value("metadata", Json::object());
@@ -23,18 +24,21 @@ void print_interface(const Json& json) {
 }
 
 void print_model(const Json& json) {
-  print_line("ONNX model from '{}', opset {}, {} parameters", json.at("producer").get<std::string>(), json.at("opset").dump(), json.at("parameters").dump());
+  print_line("ONNX model from '{}', opset {}, {} parameters", json.at("producer").get<std::string>(),
+             json.at("opset").dump(), json.at("parameters").dump());
   print_interface(json);
   print_line("operators: {}", counts_text(json.at("operators")));
   if (json.contains("problem")) print_line("octavo cannot build it: {}", json.at("problem").get<std::string>());
 }
 
 void print_engine(const Json& json, bool verbose) {
-  print_line("octavo engine, format {}, {}, built for {}", json.at("format").dump(), bytes_text(json.at("bytes")), json.at("built_for").get<std::string>());
+  print_line("octavo engine, format {}, {}, built for {}", json.at("format").dump(), bytes_text(json.at("bytes")),
+             json.at("built_for").get<std::string>());
   print_interface(json);
   for (const Json& profile : json.at("profiles")) {
     for (const auto& [name, range] : profile.items()) {
-      print_line("profile: {} from {} to {}, usually {}", name, shape_text(range.at("smallest")), shape_text(range.at("largest")), shape_text(range.at("usual")));
+      print_line("profile: {} from {} to {}, usually {}", name, shape_text(range.at("smallest")),
+                 shape_text(range.at("largest")), shape_text(range.at("usual")));
     }
   }
   print_line("GPU kernels: {}", counts_text(json.at("kernels")));
@@ -42,11 +46,13 @@ void print_engine(const Json& json, bool verbose) {
 }
 
 void print_cache(const Json& json, bool verbose) {
-  print_line("octavo calibration cache, format {}, ranges of {} tensors", json.at("format").dump(), json.at("tensors").size());
+  print_line("octavo calibration cache, format {}, ranges of {} tensors", json.at("format").dump(),
+             json.at("tensors").size());
   print_line("model: graph {}, weights {}", json.at("graph").get<std::string>(), json.at("weights").get<std::string>());
   print_calibration(json);
   for (const Json& tensor : verbose ? json.at("tensors") : Json::array()) {
-    print_line("  {}: {} channels, {:.4g} to {:.4g}", tensor.at("name").get<std::string>(), tensor.at("channels").dump(), tensor.at("min").get<double>(), tensor.at("max").get<double>());
+    print_line("  {}: {} channels, {:.4g} to {:.4g}", tensor.at("name").get<std::string>(),
+               tensor.at("channels").dump(), tensor.at("min").get<double>(), tensor.at("max").get<double>());
   }
 }
 
@@ -67,7 +73,10 @@ struct Inspect {
 
 void add_inspect(CLI::App& app) {
   const auto state = std::make_shared<Inspect>();
-  CLI::App& command = *app.add_subcommand("inspect", "Describe a model, an engine or a calibration cache")->callback([state] { state->run(); });
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Describe a model, an engine or a calibration cache")->callback([state] {
+        state->run();
+      });
   command.add_option("file", state->file, "The file")->required();
   state->common.add_output_flags(command);
 }

@@ -13,7 +13,8 @@ constexpr std::array<const char*, 3> kCorners = {"min", "opt", "max"};
 
 // "[1, 3]", "(1,3)", "1,3" or "1x3"
 std::optional<Shape> parse_sizes(std::string_view text) {
-  if (text.size() >= 2 && ((text.front() == '[' && text.back() == ']') || (text.front() == '(' && text.back() == ')'))) {
+  if (text.size() >= 2 &&
+      ((text.front() == '[' && text.back() == ']') || (text.front() == '(' && text.back() == ')'))) {
     text = text.substr(1, text.size() - 2);
   }
   Shape shape;
@@ -33,7 +34,8 @@ std::optional<Shape> parse_sizes(std::string_view text) {
 
 void Common::add_output_flags(CLI::App& command) {
   command.add_flag("--json", json, "Print the result as JSON");
-  command.add_flag("-q,--quiet", quiet, "Print only errors and what was asked for")->excludes(command.add_flag("-v,--verbose", verbose, "List every layer"));
+  command.add_flag("-q,--quiet", quiet, "Print only errors and what was asked for")
+      ->excludes(command.add_flag("-v,--verbose", verbose, "List every layer"));
 }
 
 void Common::add_device_flags(CLI::App& command) {
@@ -60,7 +62,8 @@ Shapes parse_shapes(const std::vector<std::string>& words, const std::string& fl
     const std::string name = colon == std::string::npos ? "" : word.substr(0, colon);
     const std::optional<Shape> shape = parse_sizes(std::string_view(word).substr(colon + 1));
     if (!shape) throw CLI::ValidationError(flag, fmt::format("'{}' is not a shape; write name:[1,3,640,640]", word));
-    if (!shapes.emplace(name, *shape).second) throw CLI::ValidationError(flag, fmt::format("'{}' is given twice", name));
+    if (!shapes.emplace(name, *shape).second)
+      throw CLI::ValidationError(flag, fmt::format("'{}' is given twice", name));
   }
   return shapes;
 }
@@ -68,9 +71,11 @@ Shapes parse_shapes(const std::vector<std::string>& words, const std::string& fl
 void ProfileFlags::add_to(CLI::App& command) {
   const std::array<const char*, 3> meanings = {"Smallest", "Usual", "Largest"};
   for (std::size_t i = 0; i < kCorners.size(); ++i) {
-    command.add_option(fmt::format("--{0}-shapes,--trt-{0}-shapes", kCorners[i]), corners_[i],
-                       fmt::format("{} input shapes, as name:[1,3,640,640]; repeat for more profiles", meanings[i]))
-        ->type_name("NAME:SHAPE")->group("Shapes");
+    command
+        .add_option(fmt::format("--{0}-shapes,--trt-{0}-shapes", kCorners[i]), corners_[i],
+                    fmt::format("{} input shapes, as name:[1,3,640,640]; repeat for more profiles", meanings[i]))
+        ->type_name("NAME:SHAPE")
+        ->group("Shapes");
   }
 }
 
@@ -80,7 +85,8 @@ std::vector<Profile> ProfileFlags::profiles() const {
     std::array<Shapes, 3> given;
     for (std::size_t i = 0; i < kCorners.size(); ++i) {
       const std::string flag = fmt::format("--{}-shapes", kCorners[i]);
-      if (!corners_[i].empty() && corners_[i].size() != profiles.size()) throw CLI::ValidationError(flag, "give it once for each profile");
+      if (!corners_[i].empty() && corners_[i].size() != profiles.size())
+        throw CLI::ValidationError(flag, "give it once for each profile");
       if (!corners_[i].empty()) given[i] = parse_shapes(corners_[i][number], flag);
     }
     // A corner that is left out takes the usual shape, and that in turn the largest or the smallest.
@@ -95,10 +101,12 @@ std::vector<Profile> ProfileFlags::profiles() const {
 }
 
 void PreprocessFlags::add_to(CLI::App& command) {
-  group_ = command.add_option_group("Preprocessing", "(pixel / divisor - mean) / std; the parts override the named recipe");
+  group_ =
+      command.add_option_group("Preprocessing", "(pixel / divisor - mean) / std; the parts override the named recipe");
   group_->add_option("--preprocess", name_, "A named recipe")->check(CLI::IsMember({"imagenet", "yolo", "yolox"}));
   group_->add_option("--size", size_, "N or HEIGHTxWIDTH, if the model takes any");
-  group_->add_option("--resize", fit_, "How a photo is fitted")->check(CLI::IsMember({"crop", "stretch", "letterbox", "corner"}));
+  group_->add_option("--resize", fit_, "How a photo is fitted")
+      ->check(CLI::IsMember({"crop", "stretch", "letterbox", "corner"}));
   group_->add_option("--crop", crop_, "The share of the photo that crop keeps");
   group_->add_option("--pad", pad_, "The pixel value around a letterboxed photo");
   group_->add_option("--divisor", divisor_, "255 gives 0 to 1")->check(CLI::PositiveNumber);
@@ -110,7 +118,8 @@ void PreprocessFlags::add_to(CLI::App& command) {
 std::optional<Preprocess> PreprocessFlags::recipe() const {
   if (group_->count_all() == 0) return std::nullopt;
   if (name_.empty() && !divisor_) {
-    throw CLI::ValidationError("--divisor", "without --preprocess, say what pixels are divided by: 255 for 0 to 1, or 1 for 0 to 255");
+    throw CLI::ValidationError(
+        "--divisor", "without --preprocess, say what pixels are divided by: 255 for 0 to 1, or 1 for 0 to 255");
   }
   Preprocess recipe = name_.empty() ? Preprocess() : Preprocess::named(name_);
   if (!size_.empty()) {

@@ -19,7 +19,9 @@ std::string printable(std::string text) {
   return text;
 }
 
-void log_line(const std::string& line) { fmt::print(stderr, "{}{}\n", on_terminal() ? kEraseLine : "", printable(line)); }
+void log_line(const std::string& line) {
+  fmt::print(stderr, "{}{}\n", on_terminal() ? kEraseLine : "", printable(line));
+}
 
 void print_json(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
 
@@ -38,7 +40,8 @@ void print_calibration(const Json& report) {
   if (!report.contains("input_ranges")) return;
   print_line("calibration: {} samples, {}", report.at("samples").dump(), report.at("method").get<std::string>());
   for (const auto& [name, range] : report.at("input_ranges").items()) {
-    print_line("  {} {} ranged from {:.4g} to {:.4g}", name, shape_text(range.at("shape")), range.at("min").get<double>(), range.at("max").get<double>());
+    print_line("  {} {} ranged from {:.4g} to {:.4g}", name, shape_text(range.at("shape")),
+               range.at("min").get<double>(), range.at("max").get<double>());
   }
   if (!report.at("preprocess").is_null()) print_line("  preprocessing: {}", report.at("preprocess").dump());
 }
@@ -46,10 +49,13 @@ void print_calibration(const Json& report) {
 void print_report(const Json& report, bool verbose) {
   print_calibration(report);
   const bool is_int8 = report.at("precision") == "int8";
-  print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8", 100 * report.at("int8_share").get<double>()) : "fp32");
+  print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8",
+                                                    100 * report.at("int8_share").get<double>())
+                                      : "fp32");
   for (const Json& layer : report.at("layers")) {
     if (!verbose && (!is_int8 || layer.at("precision") == "int8")) continue;
-    print_line("  {} {} ({}){}", layer.at("precision").get<std::string>(), layer.at("name").get<std::string>(), layer.at("op").get<std::string>(),
+    print_line("  {} {} ({}){}", layer.at("precision").get<std::string>(), layer.at("name").get<std::string>(),
+               layer.at("op").get<std::string>(),
                layer.contains("reason") ? ": " + layer.at("reason").get<std::string>() : "");
   }
 }
@@ -60,9 +66,10 @@ void ProgressBar::update(std::int64_t done, std::int64_t total) {
   drawn_ = now;
   const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
   constexpr std::int64_t kWidth = 30;
-  const std::string text = total == 0 ? fmt::format("{} samples, {:.1f}/s", done, rate)
-                                      : fmt::format("[{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left", std::string(done * kWidth / total, '#'), kWidth,
-                                                    done, total, rate, static_cast<double>(total - done) / rate);
+  const std::string text =
+      total == 0 ? fmt::format("{} samples, {:.1f}/s", done, rate)
+                 : fmt::format("[{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left", std::string(done * kWidth / total, '#'),
+                               kWidth, done, total, rate, static_cast<double>(total - done) / rate);
   fmt::print(stderr, "{}calibrating {}", kEraseLine, text);
 }
 

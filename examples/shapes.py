@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
-from small_cnn import SmallCnn
 
 import octavo
+from small_cnn import SmallCnn
 
 SIDE = 32
 CORNERS = {"triangle": 3, "square": 4, "circle": 24, "star": 10}
@@ -63,7 +63,9 @@ def main(folder: Path) -> None:
 
     fp32 = octavo.build(folder / "shapes.onnx")
     recipe = octavo.Preprocess(divisor=255)
-    octavo.build(folder / "shapes.onnx", "int8", calibration=folder / "photos", preprocess=recipe).save(folder / "shapes.engine")
+    octavo.build(folder / "shapes.onnx", "int8", calibration=folder / "photos", preprocess=recipe).save(
+        folder / "shapes.engine"
+    )
     int8 = octavo.load(folder / "shapes.engine")
 
     photos, labels = pictures(2000, rng)

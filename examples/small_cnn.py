@@ -68,7 +68,9 @@ class SmallCnn:
         for i, (channels, filters, stride) in enumerate(LAYERS):
             tensors[f"w{i}"] = self.weights[i].reshape(3, 3, channels, filters).transpose(3, 2, 0, 1)
             tensors[f"b{i}"] = self.biases[i]
-            nodes.append(helper.make_node("Conv", [x, f"w{i}", f"b{i}"], [f"conv{i}"], strides=[stride] * 2, pads=[1] * 4))
+            nodes.append(
+                helper.make_node("Conv", [x, f"w{i}", f"b{i}"], [f"conv{i}"], strides=[stride] * 2, pads=[1] * 4)
+            )
             nodes.append(helper.make_node("Relu", [f"conv{i}"], [x := f"relu{i}"]))
         nodes.append(helper.make_node("ReduceMean", [x], ["features"], axes=[2, 3], keepdims=0))
         nodes.append(helper.make_node("Gemm", ["features", "w", "b"], ["scores"]))

@@ -76,13 +76,15 @@ void bind_engine(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
-      .def_prop_ro("shape", [](const TensorInfo& info) { return info.any_rank ? std::nullopt : std::optional(info.shape); });
+      .def_prop_ro("shape",
+                   [](const TensorInfo& info) { return info.any_rank ? std::nullopt : std::optional(info.shape); });
 
   nb::class_<Context>(module, "Context")
       .def("output_shapes", &Context::output_shapes, WithoutGil())
       .def("run", [](Context& context, const nb::dict& inputs, const nb::dict& outputs, std::uintptr_t stream) {
         const Tensors from = to_tensors(inputs), to = to_tensors(outputs, /*writable=*/true);
-        without_gil([&] { context.run(from, to, reinterpret_cast<void*>(stream)); });  // NOLINT(performance-no-int-to-ptr)
+        without_gil(
+            [&] { context.run(from, to, reinterpret_cast<void*>(stream)); });  // NOLINT(performance-no-int-to-ptr)
       });
 
   nb::class_<Engine>(module, "Engine")
@@ -95,10 +97,11 @@ void bind_engine(nb::module_& module) {
       .def("context", &Engine::context)
       .def("save", &Engine::save, WithoutGil())
       .def("export_onnx", &Engine::export_onnx, WithoutGil())
-      .def("serialize", [](const Engine& engine) {
-        const std::string bytes = without_gil([&] { return engine.serialize(); });
-        return nb::bytes(bytes.data(), bytes.size());
-      })
+      .def("serialize",
+           [](const Engine& engine) {
+             const std::string bytes = without_gil([&] { return engine.serialize(); });
+             return nb::bytes(bytes.data(), bytes.size());
+           })
       .def("run", [](const Engine& engine, const nb::dict& inputs) {
         const Tensors given = to_tensors(inputs), results = without_gil([&] { return engine.run(given); });
         nb::dict outputs;

@@ -119,7 +119,9 @@ def perceptron(path):
     """Matrix products over the last axis, between normalisations."""
     g = Graph(opset=20)
     x = g.input("x", ["batch", "tokens", 40])
-    hidden = g.Gelu(g.Add(g.MatMul(g.LayerNormalization(x, g.normal(40), g.normal(40)), g.normal(40, 72, scale=0.2)), g.normal(72)))
+    hidden = g.Gelu(
+        g.Add(g.MatMul(g.LayerNormalization(x, g.normal(40), g.normal(40)), g.normal(40, 72, scale=0.2)), g.normal(72))
+    )
     return g.save(path, g.Softmax(g.Add(x, g.MatMul(hidden, g.normal(72, 40, scale=0.1)))))
 
 

@@ -117,7 +117,9 @@ def test_a_cache_serves_only_its_model(model, tmp_path):
         octavo.build(graphs.classifier(tmp_path / "retrained.onnx", seed=5), "int8", cache=cache)
     with pytest.raises(octavo.Error, match=r"m\.cache belongs to another model"):
         octavo.build(graphs.deep(tmp_path / "other.onnx"), "int8", cache=cache)
-    assert octavo.build(graphs.classifier(tmp_path / "fixed.onnx", batch=5), "int8", cache=cache).report["samples"] == 10
+    assert (
+        octavo.build(graphs.classifier(tmp_path / "fixed.onnx", batch=5), "int8", cache=cache).report["samples"] == 10
+    )
 
 
 def test_a_cache_survives_an_editor_but_not_a_cut(model, tmp_path):
@@ -126,7 +128,11 @@ def test_a_cache_survives_an_editor_but_not_a_cut(model, tmp_path):
     cache.write_text(text, encoding="utf-8-sig", newline="\r\n")
     octavo.build(model, "int8", cache=cache).save(tmp_path / "edited")
     assert (tmp_path / "clean").read_bytes() == (tmp_path / "edited").read_bytes()
-    for spoilt, message in (("", "empty"), (text[:900], "cut short.* line 11"), (text.replace('"version": 1', '"version": 9'), "format 9")):
+    for spoilt, message in (
+        ("", "empty"),
+        (text[:900], "cut short.* line 11"),
+        (text.replace('"version": 1', '"version": 9'), "format 9"),
+    ):
         cache.write_text(spoilt)
         with pytest.raises(octavo.Error, match=message):
             octavo.build(model, "int8", cache=cache)
@@ -134,7 +140,9 @@ def test_a_cache_survives_an_editor_but_not_a_cut(model, tmp_path):
 
 def test_the_decoding_tail_stays_in_float(tmp_path):
     engine = octavo.build(graphs.detector(tmp_path / "d.onnx"), "int8", calibration=[graphs.normal(4, 3, 16, 16)])
-    assert [layer["reason"] for layer in engine.report["layers"] if layer["precision"] != "int8"] == ["it is part of the decoding tail"]
+    assert [layer["reason"] for layer in engine.report["layers"] if layer["precision"] != "int8"] == [
+        "it is part of the decoding tail"
+    ]
 
 
 def test_a_tensor_that_was_always_zero_is_not_given_a_scale(tmp_path):
@@ -151,5 +159,8 @@ def test_quiet_channels_survive_loud_ones(tmp_path):
     x = g.conv(g.input("x", ["batch", 16, 8, 8]), 16, 16, group=16)
     model, loudness = g.save(tmp_path / "m.onnx", x), np.float32([1000] * 2 + [1] * 14).reshape(16, 1, 1)
     inputs = {"x": graphs.normal(8, 16, 8, 8) * loudness}
-    [ours], [exact] = octavo.build(model, "int8", calibration=[inputs]).run(inputs).values(), onnx_runtime(model, inputs).values()
+    [ours], [exact] = (
+        octavo.build(model, "int8", calibration=[inputs]).run(inputs).values(),
+        onnx_runtime(model, inputs).values(),
+    )
     assert_close({"quiet": ours[:, 2:]}, {"quiet": exact[:, 2:]}, 35)

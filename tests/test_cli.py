@@ -59,12 +59,35 @@ def test_inspect_reads_each_kind():
 
 def test_calibration_gives_the_same_cache_on_both_devices(folder):
     for device in ("cpu", "cuda"):
-        cli(*CALIBRATE, "--max-samples", 3, "--calibration-cache", device, "--device", device, "-o", "m.engine", env=GPU_ENV)
+        cli(
+            *CALIBRATE,
+            "--max-samples",
+            3,
+            "--calibration-cache",
+            device,
+            "--device",
+            device,
+            "-o",
+            "m.engine",
+            env=GPU_ENV,
+        )
     assert (folder / "cpu").read_text() == (folder / "cuda").read_text()
 
 
 def test_an_engine_for_the_gpu_needs_no_nvrtc_and_does_not_leave_it_unasked(folder):
-    cli("convert", "m.onnx", "--device", "cuda", "--min-shapes", "x:1x3x32x32", "--max-shapes", "x:9x3x32x32", "-o", "gpu.engine", env=GPU_ENV)
+    cli(
+        "convert",
+        "m.onnx",
+        "--device",
+        "cuda",
+        "--min-shapes",
+        "x:1x3x32x32",
+        "--max-shapes",
+        "x:9x3x32x32",
+        "-o",
+        "gpu.engine",
+        env=GPU_ENV,
+    )
     without_nvrtc = GPU_ENV | {"OCTAVO_NVRTC": str(folder / "missing.so")}
     assert "device: cuda:0" in cli("run", "gpu.engine", "--load-inputs", "x.npz", env=without_nvrtc).stderr
     assert "built for a GPU" in refusal("run", "gpu.engine", env=NO_GPU_ENV)
@@ -95,7 +118,9 @@ def test_profiles_bound_the_shapes():
     assert "[1,9,80]" in cli("run", "d.engine").stdout
     assert "[5,9,20]" in cli("run", "d.engine", "--input-shapes", "x:[5,3,8,8]").stdout
     assert "[1,3,8,8] to [2,3,32,32]" in refusal("run", "d.engine", "--input-shapes", "x:[3,3,8,8]")
-    assert "smallest <= usual" in refusal("convert", "d.onnx", "--min-shapes", "x:[2,3,8,8]", "--max-shapes", "x:[1,3,8,8]", "-o", "e")
+    assert "smallest <= usual" in refusal(
+        "convert", "d.onnx", "--min-shapes", "x:[2,3,8,8]", "--max-shapes", "x:[1,3,8,8]", "-o", "e"
+    )
     assert "'y' is unknown" in refusal("convert", "d.onnx", "--opt-shapes", "y:[2,3,8,8]", "-o", "e")
 
 
@@ -114,7 +139,11 @@ BAD_BUILDS = {
     "missing model": (lambda f: (f / "m.onnx").unlink(), CALIBRATE, "m.onnx: No such file"),
     "empty model": (lambda f: cut(f / "m.onnx", 0), CALIBRATE, "m.onnx: the file is empty"),
     "cut model": (lambda f: cut(f / "m.onnx", 0.5), CALIBRATE, "m.onnx: this is not an ONNX model, or it is cut"),
-    "operators": (lambda f: add_unsupported_operators(f / "m.onnx"), CALIBRATE, "Det (node 'relu1'), Frob (node 'relu4')"),
+    "operators": (
+        lambda f: add_unsupported_operators(f / "m.onnx"),
+        CALIBRATE,
+        "Det (node 'relu1'), Frob (node 'relu4')",
+    ),
     "no folder": (lambda f: shutil.rmtree(f / "photos"), CALIBRATE, "cannot read the photo folder photos"),
     "empty folder": (lambda f: [p.unlink() for p in f.glob("photos/*")], CALIBRATE, "photos has no photos"),
     "damaged photo": (lambda f: cut(f / "photos/3.png", 0.5), CALIBRATE, "photos/3.png is damaged"),
@@ -208,7 +237,17 @@ def test_wrong_usage_exits_with_2(arguments):
 @pytest.mark.skipif(HAS_GPU, reason="a GPU would finish first")
 def test_ctrl_c_leaves_nothing(folder):
     before = set(folder.iterdir())
-    arguments = ["convert", "m.onnx", "--int8", "--calibration-cache", "c", "-o", "e", "--load-inputs", *["x.npz"] * 20000]
+    arguments = [
+        "convert",
+        "m.onnx",
+        "--int8",
+        "--calibration-cache",
+        "c",
+        "-o",
+        "e",
+        "--load-inputs",
+        *["x.npz"] * 20000,
+    ]
     with subprocess.Popen([BUILD / "bin" / "octavo", *arguments], stderr=subprocess.PIPE, text=True) as process:
         while not process.stderr.readline().startswith("device:"):
             assert process.poll() is None

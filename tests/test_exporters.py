@@ -35,7 +35,9 @@ def export(module, path, dynamo):
         options = {"dynamic_shapes": [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)], "external_data": True}
     else:
         options = {"dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}, "opset_version": 14}
-    torch.onnx.export(module, (torch.randn(2, 3, 16, 24),), path, input_names=["x"], output_names=["y"], dynamo=dynamo, **options)
+    torch.onnx.export(
+        module, (torch.randn(2, 3, 16, 24),), path, input_names=["x"], output_names=["y"], dynamo=dynamo, **options
+    )
     return path
 
 

@@ -72,7 +72,15 @@ def test_outputs_that_are_inputs_constants_or_read_again(tmp_path):
     g = graphs.Graph()
     x = g.input("x", ["batch", 3, 32, 32])
     y = g.conv(x, 3, 8)
-    model = g.save(tmp_path / "m.onnx", g.Identity(x), g.Abs([-1.0, 2.0]), y, g.Identity(y), g.conv(y, 8, 8), g.Concat(y, y, axis=0))
+    model = g.save(
+        tmp_path / "m.onnx",
+        g.Identity(x),
+        g.Abs([-1.0, 2.0]),
+        y,
+        g.Identity(y),
+        g.conv(y, 8, 8),
+        g.Concat(y, y, axis=0),
+    )
     assert_close(octavo.build(model).run(INPUTS), onnx_runtime(model, INPUTS), 100)
     assert_close(octavo.build(model, "int8", calibration=[INPUTS]).run(INPUTS), onnx_runtime(model, INPUTS), 30)
 
@@ -80,7 +88,10 @@ def test_outputs_that_are_inputs_constants_or_read_again(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda g, x: g.Conv(x, g.normal(8, 3, 1, 1), g.normal(4)), r"'conv0' \(Conv\): its bias has shape \[4\] for 8 filters"),
+        (
+            lambda g, x: g.Conv(x, g.normal(8, 3, 1, 1), g.normal(4)),
+            r"'conv0' \(Conv\): its bias has shape \[4\] for 8 filters",
+        ),
         (lambda g, x: g.Conv(x, g.normal(8, 5, 1, 1)), "do not fit an input"),
         (lambda g, x: g.Conv(x, g.normal(8, 3, 1, 1), strides=[0, 1]), "its strides are"),
         (lambda g, x: g.Add(x, g.normal(5)), "do not broadcast"),

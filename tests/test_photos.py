@@ -14,14 +14,18 @@ RAW = octavo.Preprocess(divisor=1)
 
 def picture(height=60, width=90):
     y, x = np.mgrid[:height, :width]
-    return Image.fromarray(np.uint8(np.stack([x * 255 / width, y * 255 / height, 127 + 120 * np.sin(x / 5 + y / 7)], 2)))
+    return Image.fromarray(
+        np.uint8(np.stack([x * 255 / width, y * 255 / height, 127 + 120 * np.sin(x / 5 + y / 7)], 2))
+    )
 
 
 def planes(image):
     return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1)[None]
 
 
-@pytest.mark.parametrize(("mode", "suffix"), [("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("RGBA", "png"), ("P", "png"), ("LA", "png")])
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("RGBA", "png"), ("P", "png"), ("LA", "png")]
+)
 def test_colour_modes(mode, suffix, tmp_path):
     picture().convert(mode).save(path := tmp_path / f"p.{suffix}")
     np.testing.assert_allclose(octavo.load_photo(path, RAW, (1, 3, 60, 90)), planes(Image.open(path)), atol=2)
@@ -46,7 +50,9 @@ def test_imagenet(tmp_path):
     picture(500, 375).save(tmp_path / "p.png")
     cropped = picture(500, 375).resize((256, 341), Image.BILINEAR).crop((16, 58, 240, 282))
     mean, std = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).reshape(2, 3, 1, 1)
-    np.testing.assert_allclose(octavo.load_photo(tmp_path / "p.png", "imagenet"), (planes(cropped) / 255 - mean) / std, atol=0.02)
+    np.testing.assert_allclose(
+        octavo.load_photo(tmp_path / "p.png", "imagenet"), (planes(cropped) / 255 - mean) / std, atol=0.02
+    )
 
 
 def test_yolo_centres_and_yolox_does_not(tmp_path):
@@ -61,7 +67,9 @@ def test_yolo_centres_and_yolox_does_not(tmp_path):
 
 def test_grey_and_channels_last(tmp_path):
     picture().save(tmp_path / "p.png")
-    np.testing.assert_allclose(octavo.load_photo(tmp_path / "p.png", RAW, (1, 60, 90, 1))[0, ..., 0], picture().convert("L"), atol=1)
+    np.testing.assert_allclose(
+        octavo.load_photo(tmp_path / "p.png", RAW, (1, 60, 90, 1))[0, ..., 0], picture().convert("L"), atol=1
+    )
 
 
 def test_a_folder_as_users_have_it(tmp_path, caplog):

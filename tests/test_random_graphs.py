@@ -103,4 +103,6 @@ def test_random_graph(seed, tmp_path):
     assert_close(int8.run(inputs), onnx_runtime(tmp_path / "q.onnx", inputs), 30)
     np.savez(tmp_path / "x.npz", **inputs)
     runtime = "cuda" if seed in range(0, 120, 6) else "portable"
-    assert "match the reference" in call("check_layers", tmp_path / "e", tmp_path / "x.npz", runtime, env=GPU_ENV).stdout
+    assert (
+        "match the reference" in call("check_layers", tmp_path / "e", tmp_path / "x.npz", runtime, env=GPU_ENV).stdout
+    )

@@ -32,7 +32,15 @@ def run_on(runtime, engine, inputs, folder, tiles=2):
         cli("run", engine, "--load-inputs", folder / "in.npz", "--device", variant, *save, env=GPU_ENV)
     elif kind in GPU_LOOPS:
         flags = ("--family", f"conv_{kind}", "--tiles", tiles)
-        call("check_layers", engine, folder / "in.npz", "cuda", *flags, *save, env=GPU_ENV | {"OCTAVO_CUDA_KERNELS": variant})
+        call(
+            "check_layers",
+            engine,
+            folder / "in.npz",
+            "cuda",
+            *flags,
+            *save,
+            env=GPU_ENV | {"OCTAVO_CUDA_KERNELS": variant},
+        )
     else:
         with open("/proc/cpuinfo") as info:
             if CPU_FLAGS.get(kind, "") not in info.read():

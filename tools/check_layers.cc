@@ -27,13 +27,17 @@ Tensor read_value(const Harness& harness, const std::vector<Tensor>& buffers, ir
   Tensor tensor(value.dtype, shape);
   Shape index(shape.size());
   for (int64_t i = 0; i < tensor.elements(); ++i, next_index(index, shape)) {
-    ir::write_element(tensor, i, ir::read_element(buffers[placement.buffer], std::inner_product(index.begin(), index.end(), strides.begin(), offset)));
+    ir::write_element(tensor, i,
+                      ir::read_element(buffers[placement.buffer],
+                                       std::inner_product(index.begin(), index.end(), strides.begin(), offset)));
   }
   return tensor;
 }
 
 bool is_transcendental(const plan::Step& step) {
-  const auto in = [](const ir::Program& program) { return std::ranges::any_of(program.lines, ir::is_transcendental, &ir::Program::Line::op); };
+  const auto in = [](const ir::Program& program) {
+    return std::ranges::any_of(program.lines, ir::is_transcendental, &ir::Program::Line::op);
+  };
   return in(step.body) || (step.term && in(*step.term));
 }
 
@@ -41,8 +45,11 @@ bool is_transcendental(const plan::Step& step) {
 void compare(const plan::Step& step, const Tensor& actual, const Tensor& expected) {
   const std::vector<double> got = to_vector<double>(actual), wanted = to_vector<double>(expected);
   for (std::size_t i = 0; i < got.size(); ++i) {
-    const double allowed = !is_transcendental(step) ? 0 : is_float(actual.dtype()) ? 2e-5 * (std::abs(wanted[i]) + 1) : 1;
-    if (got[i] == wanted[i] || std::abs(got[i] - wanted[i]) <= allowed || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+    const double allowed = !is_transcendental(step)   ? 0
+                           : is_float(actual.dtype()) ? 2e-5 * (std::abs(wanted[i]) + 1)
+                                                      : 1;
+    if (got[i] == wanted[i] || std::abs(got[i] - wanted[i]) <= allowed || (std::isnan(got[i]) && std::isnan(wanted[i])))
+      continue;
     fail("step '{}' has {} for {} at element {} of {}", step.name, got[i], wanted[i], i, format_shape(actual.shape()));
   }
 }
@@ -73,7 +80,8 @@ std::vector<Tensor> run_checked(const onnx::ModelProto& model, const Tensors& in
     if (step.conv) used.insert(tiles[tile % tiles.size()].text());
     return tiles[tile % tiles.size()];
   };
-  const auto backend = options.runtime == "cuda" ? cuda::make_backend(0, {}, choose) : cpu::make_backend(2, options.runtime);
+  const auto backend =
+      options.runtime == "cuda" ? cuda::make_backend(0, {}, choose) : cpu::make_backend(2, options.runtime);
   Harness harness(model, inputs, *backend, /*reuse_memory=*/false);
   std::vector<Tensor> outputs = harness.run();
   check_steps(harness);
@@ -82,14 +90,16 @@ std::vector<Tensor> run_checked(const onnx::ModelProto& model, const Tensors& in
     within(fmt::format("tile {}", tile), [&] { check_steps(harness); });
     fail("tile {} changes the outputs", tile);
   }
-  fmt::print("{} steps match the reference on {}\n{}\n", harness.plan.steps.size(), backend->description(), fmt::join(used, ", "));
+  fmt::print("{} steps match the reference on {}\n{}\n", harness.plan.steps.size(), backend->description(),
+             fmt::join(used, ", "));
   return outputs;
 }
 
 void run(const Options& options) {
   const onnx::ModelProto model = engine::parse(read_file(options.engine)).model;
   const Tensors inputs = load_tensors(options.inputs);
-  const std::vector<Tensor> outputs = options.runtime == "reference" ? run_reference(model, inputs) : run_checked(model, inputs, options);
+  const std::vector<Tensor> outputs =
+      options.runtime == "reference" ? run_reference(model, inputs) : run_checked(model, inputs, options);
   Tensors named;
   for (int i = 0; i < count_of(outputs); ++i) named[model.graph().output(i).name()] = outputs[i];
   if (!options.outputs.empty()) save_tensors(options.outputs, named);

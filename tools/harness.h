@@ -18,7 +18,8 @@ class Harness {
         loaded_(backend.load(plan)),
         scratch_(backend.allocate(binding.scratch_bytes)) {
     for (const Tensor& input : inputs) backend.copy(add_io(io_.inputs, input.dtype(), input.shape()), input, nullptr);
-    for (const ir::ValueId id : plan.graph.outputs) outputs_.push_back(add_io(io_.outputs, plan.graph[id].dtype, binding(plan.graph[id].shape)));
+    for (const ir::ValueId id : plan.graph.outputs)
+      outputs_.push_back(add_io(io_.outputs, plan.graph[id].dtype, binding(plan.graph[id].shape)));
   }
 
   /// Binds afresh, so a GPU chooses its tiles again, and runs over poisoned outputs.
@@ -44,7 +45,8 @@ class Harness {
     if (buffer.kind == plan::Buffer::Kind::Constant) return buffer.constant;
     const int64_t offset = binding.offsets[index];
     void* address = offset >= 0 ? static_cast<char*>(scratch_.get()) + offset : io_.address(buffer);
-    return address == nullptr ? Tensor() : to_host({buffer.dtype, {binding(buffer.elements)}, address, backend_.device()});
+    return address == nullptr ? Tensor()
+                              : to_host({buffer.dtype, {binding(buffer.elements)}, address, backend_.device()});
   }
 
   const std::vector<Tensor> inputs;
@@ -73,6 +75,8 @@ class Harness {
   std::unique_ptr<plan::Runner> runner_;
 };
 
-inline bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b) { return std::ranges::equal(a, b, {}, bytes_of, bytes_of); }
+inline bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
+  return std::ranges::equal(a, b, {}, bytes_of, bytes_of);
+}
 
 }  // namespace octavo::tools

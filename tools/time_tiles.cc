@@ -27,7 +27,8 @@ void time_tiles(const onnx::ModelProto& model, const std::vector<fs::path>& case
       for (std::size_t i = 0; i < times.size(); ++i) {
         const auto& [step, tile] = chosen[i];
         if (!tile || !step->conv) continue;
-        fmt::print("{}\t{}\t{}\t{}\t{}\t{:.3f}\t{}\n", path.stem().string(), i, round, name_of(tile->family), tile->text(), times[i].milliseconds * 1000,
+        fmt::print("{}\t{}\t{}\t{}\t{}\t{:.3f}\t{}\n", path.stem().string(), i, round, name_of(tile->family),
+                   tile->text(), times[i].milliseconds * 1000,
                    fmt::join(cuda::cost_terms(*step, *tile, harness.binding, cuda::Target::of_device(0)), "\t"));
       }
     }
@@ -40,7 +41,8 @@ void time_tiles(const onnx::ModelProto& model, const std::vector<fs::path>& case
 int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   std::filesystem::path engine;
   std::vector<std::filesystem::path> inputs;
-  CLI::App app("Prints a line per layer and tile: case, step, rank, family, tile, microseconds, and the cost model's terms.");
+  CLI::App app(
+      "Prints a line per layer and tile: case, step, rank, family, tile, microseconds, and the cost model's terms.");
   app.add_option("engine", engine)->required();
   app.add_option("inputs", inputs, "A .npz file for each case")->required();
   CLI11_PARSE(app, argc, argv);

@@ -12,7 +12,8 @@ int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   octavo::Tensors inputs, outputs;
   for (const auto& [name, tensor] : octavo::random_inputs(engine)) inputs[name] = engine.to_device(tensor);
   const octavo::Shapes shapes = context.output_shapes(engine.usual_shapes());
-  for (const octavo::TensorInfo& info : engine.outputs()) outputs[info.name] = engine.allocate(info.dtype, shapes.at(info.name));
+  for (const octavo::TensorInfo& info : engine.outputs())
+    outputs[info.name] = engine.allocate(info.dtype, shapes.at(info.name));
   context.run(inputs, outputs);
   context.synchronize();
 

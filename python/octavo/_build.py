@@ -35,7 +35,9 @@ def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any
         if isinstance(batch, (tuple, list)) and batch and (isinstance(batch[0], Mapping) or _arrays.is_array(batch[0])):
             # What follows the inputs is labels. A list of arrays of one shape is samples, though.
             shapes = {getattr(part, "shape", None) for part in batch}
-            if isinstance(batch[0], Mapping) or (len(names) == 1 and (isinstance(batch, tuple) or len(batch) == 1 or len(shapes) > 1)):
+            if isinstance(batch[0], Mapping) or (
+                len(names) == 1 and (isinstance(batch, tuple) or len(batch) == 1 or len(shapes) > 1)
+            ):
                 batch = batch[0]
             elif len(names) > 1:
                 batch = tuple(batch[: len(names)])

@@ -58,7 +58,8 @@ int64_t element_count(const Shape& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (size < 0) fail("the shape [{}] has a negative size", fmt::join(shape, ","));
-    if (size > kMaxElements || (count *= size) > kMaxElements) {
+    count *= std::min(size, kMaxElements + 1);
+    if (std::max(size, count) > kMaxElements) {
       fail("a tensor of shape {} is past the limit of 2^31 elements; use a smaller batch or size", format_shape(shape));
     }
   }

@@ -83,9 +83,9 @@ class ThreadPool::Crew {
       } catch (...) {
         const std::scoped_lock lock(failure_mutex_);
         if (!failure_ || index < failed_index_) {
- failure_ = std::current_exception();
- failed_index_ = index;
-}
+          failure_ = std::current_exception();
+          failed_index_ = index;
+        }
         next_ = count_;
       }
     }

@@ -15,7 +15,8 @@ using Clock = std::chrono::steady_clock;
 std::vector<double> time_calls(double seconds, const std::function<void()>& work) {
   constexpr std::size_t kFewest = 3, kMost = 1'000'000;
   std::vector<double> times;
-  for (double spent = 0; times.size() < kFewest || (spent < seconds * 1000 && times.size() < kMost); spent += times.back()) {
+  for (double spent = 0; times.size() < kFewest || (spent < seconds * 1000 && times.size() < kMost);
+       spent += times.back()) {
     const auto start = Clock::now();
     work();
     times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
@@ -24,7 +25,9 @@ std::vector<double> time_calls(double seconds, const std::function<void()>& work
   return times;
 }
 
-double percentile(const std::vector<double>& sorted, int percent) { return sorted[(sorted.size() - 1) * percent / 100]; }
+double percentile(const std::vector<double>& sorted, int percent) {
+  return sorted[(sorted.size() - 1) * percent / 100];
+}
 
 }  // namespace
 
@@ -34,16 +37,20 @@ Tensors random_inputs(const Engine& engine, const Shapes& shapes) {
   const Json ranges = Json::parse(engine.report()).value("input_ranges", Json::object());
   for (const TensorInfo& info : engine.inputs()) {
     if (engine::is_fixed(info) && !shapes.contains("")) all.try_emplace(info.name, info.shape);
-    if (!all.contains(info.name) && !all.contains("")) fail("input '{}' has the dynamic shape {}; give a size with --input-shapes", info.name, format_shape(info.shape));
+    if (!all.contains(info.name) && !all.contains(""))
+      fail("input '{}' has the dynamic shape {}; give a size with --input-shapes", info.name, format_shape(info.shape));
   }
-  std::mt19937 generator;  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same inputs every time
+  std::mt19937
+      generator;  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same inputs every time
   Tensors inputs;
   for (const Shape& shape : engine::in_order(engine.inputs(), all)) {
     const TensorInfo& info = engine.inputs()[inputs.size()];
     const Json range = ranges.value(info.name, Json{{"min", 0}, {"max", is_float(info.dtype) ? 1 : 2}});
     std::uniform_real_distribution<double> distribution(range.at("min"), range.at("max"));
     const Tensor tensor(info.dtype, shape);
-    visit(info.dtype, [&]<class T>(T) { std::ranges::generate(elements_of<T>(tensor), [&] { return static_cast<T>(distribution(generator)); }); });
+    visit(info.dtype, [&]<class T>(T) {
+      std::ranges::generate(elements_of<T>(tensor), [&] { return static_cast<T>(distribution(generator)); });
+    });
     inputs[info.name] = tensor;
   }
   return inputs;
@@ -59,7 +66,8 @@ std::string benchmark(const Engine& engine, const Tensors& given, const Benchmar
   }
   Context context = engine.context();
   const Shapes output_shapes = context.output_shapes(shapes);
-  for (const TensorInfo& info : engine.outputs()) outputs[info.name] = engine.allocate(info.dtype, output_shapes.at(info.name));
+  for (const TensorInfo& info : engine.outputs())
+    outputs[info.name] = engine.allocate(info.dtype, output_shapes.at(info.name));
   const auto run = [&](int times) {
     for (int i = 0; i < times; ++i) context.run(inputs, outputs);
     context.synchronize();
@@ -71,15 +79,29 @@ std::string benchmark(const Engine& engine, const Tensors& given, const Benchmar
   const bool queues = engine.device().is_cuda();
   const std::vector<double> latency = time_calls(options.seconds / (queues ? 2 : 1), [&] { run(1); });
   const int queued = std::clamp(static_cast<int>(50 / latency[0]), 1, 100);
-  const double each = queues ? percentile(time_calls(options.seconds / 2, [&] { run(queued); }), 50) / queued : percentile(latency, 50);
+  const double each =
+      queues ? percentile(time_calls(options.seconds / 2, [&] { run(queued); }), 50) / queued : percentile(latency, 50);
   const Shape first = inputs.empty() ? Shape() : shapes.at(engine.inputs()[0].name);
 
-  Json json = {{"device", engine.device().name()}, {"hardware", engine.device_description()}, {"shapes", shapes}, {"runs", latency.size()},
-               {"latency_ms", {{"min", latency[0]}, {"median", percentile(latency, 50)}, {"p90", percentile(latency, 90)}, {"p99", percentile(latency, 99)}}},
-               {"back_to_back_ms", each}, {"samples_per_second", static_cast<double>(first.size() > 1 ? first[0] : 1) * 1000 / each},
-               {"scratch_bytes", context.scratch_bytes()}, {"peak_host_bytes", peak_resident_bytes()}, {"steps", Json::array()}};
+  Json json = {{"device", engine.device().name()},
+               {"hardware", engine.device_description()},
+               {"shapes", shapes},
+               {"runs", latency.size()},
+               {"latency_ms",
+                {{"min", latency[0]},
+                 {"median", percentile(latency, 50)},
+                 {"p90", percentile(latency, 90)},
+                 {"p99", percentile(latency, 99)}}},
+               {"back_to_back_ms", each},
+               {"samples_per_second", static_cast<double>(first.size() > 1 ? first[0] : 1) * 1000 / each},
+               {"scratch_bytes", context.scratch_bytes()},
+               {"peak_host_bytes", peak_resident_bytes()},
+               {"steps", Json::array()}};
   for (const StepTime& step : options.steps ? context.profile(inputs) : std::vector<StepTime>()) {
-    json["steps"].push_back({{"name", step.name}, {"kernel", step.kernel}, {"ms", step.milliseconds}, {"multiply_adds", step.multiply_adds}});
+    json["steps"].push_back({{"name", step.name},
+                             {"kernel", step.kernel},
+                             {"ms", step.milliseconds},
+                             {"multiply_adds", step.multiply_adds}});
   }
   return to_text(json);
 }

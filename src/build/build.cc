@@ -16,17 +16,20 @@ namespace {
 using engine::EngineFile;
 
 void check_options(const fs::path& model, const BuildOptions& options) {
-  const int sources = (options.calibration ? 1 : 0) + (options.input_files.empty() ? 0 : 1) + (options.images.empty() ? 0 : 1);
+  const int sources =
+      (options.calibration ? 1 : 0) + (options.input_files.empty() ? 0 : 1) + (options.images.empty() ? 0 : 1);
   if (sources > 1) fail("give one kind of calibration data: photos, arrays or files of arrays");
   if (options.precision != Precision::INT8 && (sources > 0 || !options.cache.empty())) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
   }
-  if (options.preprocess && options.images.empty()) fail("preprocessing applies to a folder of photos; add --images or leave it out");
+  if (options.preprocess && options.images.empty())
+    fail("preprocessing applies to a folder of photos; add --images or leave it out");
   if (options.max_samples < 0) fail("max_samples cannot be negative");
 
   std::vector<fs::path> used = options.input_files;
   used.push_back(model);
-  for (const auto& [path, is_written] : {std::pair(options.cache, sources > 0), {options.output, !options.output.empty()}}) {
+  for (const auto& [path, is_written] :
+       {std::pair(options.cache, sources > 0), {options.output, !options.output.empty()}}) {
     if (is_written && !path.empty()) {
       if (std::ranges::any_of(used, [&, &path = path](const fs::path& other) { return same_file(path, other); })) {
         fail("{} is given both to be written and for another purpose; choose another name", path.string());
@@ -57,10 +60,13 @@ void set_shapes(EngineFile& file, const BuildOptions& options) {
   for (const Profile& profile : options.profiles) {
     file.profiles.push_back(within("in the shape profile", [&] { return engine::completed(inputs, profile); }));
     for (const auto corner : {&ShapeRange::smallest, &ShapeRange::usual, &ShapeRange::largest}) {
-      within("in the shape profile", [&] { lower::lower(file.model, engine::in_order(inputs, engine::corner_of(file.profiles.back(), corner))); });
+      within("in the shape profile", [&] {
+        lower::lower(file.model, engine::in_order(inputs, engine::corner_of(file.profiles.back(), corner)));
+      });
     }
   }
-  file.usual_shapes = file.profiles.empty() ? declared_shapes(inputs) : engine::corner_of(file.profiles[0], &ShapeRange::usual);
+  file.usual_shapes =
+      file.profiles.empty() ? declared_shapes(inputs) : engine::corner_of(file.profiles[0], &ShapeRange::usual);
   if (!file.profiles.empty() || file.usual_shapes.size() != inputs.size()) return;
   try {
     lower::lower(file.model, engine::in_order(inputs, file.usual_shapes));
@@ -91,12 +97,14 @@ std::map<std::string, std::string> quantize_model(EngineFile& file, const quanti
 void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets) {
   std::vector<Shapes> expected = {file.usual_shapes};
   for (const Profile& profile : file.profiles) {
-    for (const auto corner : {&ShapeRange::usual, &ShapeRange::smallest, &ShapeRange::largest}) expected.push_back(engine::corner_of(profile, corner));
+    for (const auto corner : {&ShapeRange::usual, &ShapeRange::smallest, &ShapeRange::largest})
+      expected.push_back(engine::corner_of(profile, corner));
   }
   engine::PlanCache plans(file.model, cuda::kPlanOptions);
   for (const Shapes& shapes : expected) {
     const auto [compiled, sizes] = plans.find(engine::in_order(model::inputs_of(file.model), shapes));
-    for (const cuda::Target& target : targets) cuda::precompile(compiled->plan, {compiled->plan, sizes}, target, file.kernels);
+    for (const cuda::Target& target : targets)
+      cuda::precompile(compiled->plan, {compiled->plan, sizes}, target, file.kernels);
   }
 }
 
@@ -118,7 +126,10 @@ Engine build(const fs::path& path, const BuildOptions& options) {
 
   EngineFile file;
   file.built_for_gpu = device.is_cuda();
-  file.report = {{"precision", options.precision == Precision::INT8 ? "int8" : "fp32"}, {"int8_share", 0.0}, {"samples", 0}, {"layers", Json::array()}};
+  file.report = {{"precision", options.precision == Precision::INT8 ? "int8" : "fp32"},
+                 {"int8_share", 0.0},
+                 {"samples", 0},
+                 {"layers", Json::array()}};
   file.model = model::read(path);
   model::Fingerprint fingerprint;
   within(path.string(), [&] {
@@ -128,17 +139,22 @@ Engine build(const fs::path& path, const BuildOptions& options) {
     set_shapes(file, options);
   });
   if (options.precision == Precision::INT8 && !calibrates && !is_quantized(file.model)) {
-    fail("INT8 needs calibration data (--images or --load-inputs; calibration= in Python) or a cache (--calibration-cache; cache=)");
+    fail(
+        "INT8 needs calibration data (--images or --load-inputs; calibration= in Python) or a cache "
+        "(--calibration-cache; cache=)");
   }
-  if (!options.targets.empty() && file.usual_shapes.empty() && !calibrates) fail("compiling for a target needs the inputs' shapes; give --opt-shapes");
+  if (!options.targets.empty() && file.usual_shapes.empty() && !calibrates)
+    fail("compiling for a target needs the inputs' shapes; give --opt-shapes");
 
   std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads);
   if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
   std::map<std::string, std::string> float_reasons;
-  if (calibrates) float_reasons = quantize_model(file, obtain_cache(file.model, fingerprint, options, file.usual_shapes, backend));
+  if (calibrates)
+    float_reasons = quantize_model(file, obtain_cache(file.model, fingerprint, options, file.usual_shapes, backend));
 
   if (const std::vector<TensorInfo> inputs = model::inputs_of(file.model); file.usual_shapes.size() == inputs.size()) {
-    engine::describe_layers(file.report, lower::lower(file.model, engine::in_order(inputs, file.usual_shapes)).layers, float_reasons);
+    engine::describe_layers(file.report, lower::lower(file.model, engine::in_order(inputs, file.usual_shapes)).layers,
+                            float_reasons);
     if (!targets.empty()) compile_kernels(file, targets);
   }
   if (!options.output.empty()) write_file(options.output, engine::serialize(file));

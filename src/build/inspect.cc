@@ -10,21 +10,29 @@ namespace {
 Json describe(const std::vector<TensorInfo>& infos) {
   Json list = Json::array();
   for (const TensorInfo& info : infos) {
-    list.push_back({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", info.any_rank ? Json() : Json(info.shape)}});
+    list.push_back(
+        {{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", info.any_rank ? Json() : Json(info.shape)}});
   }
   return list;
 }
 
 Json describe(const onnx::ModelProto& model) {
-  return {{"inputs", describe(model::inputs_of(model))}, {"outputs", describe(model::outputs_of(model))}, {"metadata", model::metadata_of(model)}};
+  return {{"inputs", describe(model::inputs_of(model))},
+          {"outputs", describe(model::outputs_of(model))},
+          {"metadata", model::metadata_of(model)}};
 }
 
 Json inspect_engine(std::string_view bytes) {
   const engine::EngineFile file = engine::parse(bytes);
   std::map<std::string, int> kernels;
   for (const auto& [key, image] : file.kernels) ++kernels[key.substr(0, key.find('/'))];
-  Json json = {{"kind", "engine"}, {"format", engine::kFormatVersion}, {"bytes", bytes.size()}, {"built_for", file.built_for_gpu ? "cuda" : "cpu"},
-               {"kernels", kernels}, {"profiles", engine::to_json(file.profiles)}, {"usual_shapes", file.usual_shapes}};
+  Json json = {{"kind", "engine"},
+               {"format", engine::kFormatVersion},
+               {"bytes", bytes.size()},
+               {"built_for", file.built_for_gpu ? "cuda" : "cpu"},
+               {"kernels", kernels},
+               {"profiles", engine::to_json(file.profiles)},
+               {"usual_shapes", file.usual_shapes}};
   json.update(describe(file.model));
   json.update(file.report);
   return json;
@@ -34,8 +42,13 @@ Json inspect_model(const onnx::ModelProto& model) {
   std::map<std::string, int> operators;
   for (const onnx::NodeProto& node : model.graph().node()) ++operators[node.op_type()];
   int64_t parameters = 0;
-  for (const onnx::TensorProto& tensor : model.graph().initializer()) parameters += element_count({tensor.dims().begin(), tensor.dims().end()});
-  Json json = {{"kind", "model"}, {"producer", model.producer_name()}, {"opset", model::opset_of(model)}, {"parameters", parameters}, {"operators", operators}};
+  for (const onnx::TensorProto& tensor : model.graph().initializer())
+    parameters += element_count({tensor.dims().begin(), tensor.dims().end()});
+  Json json = {{"kind", "model"},
+               {"producer", model.producer_name()},
+               {"opset", model::opset_of(model)},
+               {"parameters", parameters},
+               {"operators", operators}};
   try {
     json.update(describe(model));
     model::normalise(model, lower::is_supported);
@@ -46,12 +59,18 @@ Json inspect_model(const onnx::ModelProto& model) {
 }
 
 Json inspect_cache(const quantize::Cache& cache) {
-  Json json = {{"kind", "cache"}, {"format", quantize::kCacheVersion}, {"graph", cache.fingerprint.graph}, {"weights", cache.fingerprint.weights}};
+  Json json = {{"kind", "cache"},
+               {"format", quantize::kCacheVersion},
+               {"graph", cache.fingerprint.graph},
+               {"weights", cache.fingerprint.weights}};
   json.update(cache.summary());
   json["tensors"] = Json::array();
   for (const auto& [site, ranges] : cache.ranges) {
     if (ranges.lowest.empty()) continue;
-    json["tensors"].push_back({{"name", site.tensor}, {"channels", ranges.lowest.size()}, {"min", std::ranges::min(ranges.lowest)}, {"max", std::ranges::max(ranges.highest)}});
+    json["tensors"].push_back({{"name", site.tensor},
+                               {"channels", ranges.lowest.size()},
+                               {"min", std::ranges::min(ranges.lowest)},
+                               {"max", std::ranges::max(ranges.highest)}});
   }
   return json;
 }

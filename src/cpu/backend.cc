@@ -16,9 +16,11 @@ std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
 #ifdef __x86_64__
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl");
   unsigned features = 0, unused = 0;
-  const bool avx_vnni = avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
+  const bool avx_vnni =
+      avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
   if (avx512 && __builtin_cpu_supports("avx512vnni")) usable.push_back(&kAvx512Vnni);
   if (avx512) usable.push_back(&kAvx512);
   if (avx_vnni) usable.push_back(&kAvxVnni);
@@ -52,7 +54,8 @@ class Runner final : public plan::Runner {
   Runner(const LoadedPlan& loaded, const plan::Binding& binding, char* scratch) : loaded_(loaded) {
     const plan::Plan& plan = loaded.plan;
     for (int i = 0; i < count_of(plan.buffers); ++i) {
-      buffers_.push_back(binding.offsets[i] >= 0 ? scratch + binding.offsets[i] : plan.buffers[i].constant.data<char>());
+      buffers_.push_back(binding.offsets[i] >= 0 ? scratch + binding.offsets[i]
+                                                 : plan.buffers[i].constant.data<char>());
     }
     int64_t workspace_bytes = 0, staging_bytes = 0;
     for (int i = 0; i < count_of(plan.steps); ++i) {
@@ -64,7 +67,8 @@ class Runner final : public plan::Runner {
       staging_bytes = std::max(staging_bytes, operation->staging_bytes());
       (step.is_setup ? setup_ : steps_).push_back({step, binding(step.multiply_adds()), std::move(operation)});
     }
-    for (int worker = 0; worker < loaded.pool.size(); ++worker) workspaces_.push_back(zeros(DType::UInt8, {workspace_bytes}));
+    for (int worker = 0; worker < loaded.pool.size(); ++worker)
+      workspaces_.push_back(zeros(DType::UInt8, {workspace_bytes}));
     staging_ = host_block(staging_bytes);
   }
 
@@ -91,7 +95,8 @@ class Runner final : public plan::Runner {
       for (int i = 0; i < count_of(steps_); ++i) {
         const auto start = Clock::now();
         steps_[i].operation->run(state());
-        times[i].milliseconds = std::min(times[i].milliseconds, std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+        times[i].milliseconds =
+            std::min(times[i].milliseconds, std::chrono::duration<double, std::milli>(Clock::now() - start).count());
       }
     }
     return times;
@@ -123,17 +128,22 @@ class Backend final : public plan::Backend {
 
   Device device() const override { return Device::cpu(); }
   std::string description() const override {
-    return fmt::format("{}, {}, {} thread{}", processor_name(), kernels_.name, pool_.size(), pool_.size() == 1 ? "" : "s");
+    return fmt::format("{}, {}, {} thread{}", processor_name(), kernels_.name, pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
   }
   plan::Options plan_options() const override { return {}; }
 
-  std::unique_ptr<plan::LoadedPlan> load(const plan::Plan& plan) override { return std::make_unique<LoadedPlan>(plan, kernels_, pool_); }
+  std::unique_ptr<plan::LoadedPlan> load(const plan::Plan& plan) override {
+    return std::make_unique<LoadedPlan>(plan, kernels_, pool_);
+  }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     const auto block = std::make_shared<Tensor>(host_block(static_cast<int64_t>(bytes)));
     return {block, block->data()};
   }
-  void copy(const Tensor& to, const Tensor& from, void* /*stream*/) override { std::copy_n(from.data<char>(), from.bytes(), to.data<char>()); }
+  void copy(const Tensor& to, const Tensor& from, void* /*stream*/) override {
+    std::copy_n(from.data<char>(), from.bytes(), to.data<char>());
+  }
   void synchronize(void* /*stream*/) override {}
 
  private:
@@ -152,7 +162,8 @@ std::vector<std::string> instruction_sets() {
 std::shared_ptr<plan::Backend> make_backend(int threads, std::string instruction_set) {
   if (instruction_set.empty()) instruction_set = environment("OCTAVO_CPU_KERNELS");
   for (const Kernels* kernels : usable_kernels()) {
-    if (instruction_set.empty() || instruction_set == kernels->name) return std::make_shared<Backend>(*kernels, threads);
+    if (instruction_set.empty() || instruction_set == kernels->name)
+      return std::make_shared<Backend>(*kernels, threads);
   }
   fail("OCTAVO_CPU_KERNELS is '{}', but this processor runs: {}", instruction_set, fmt::join(instruction_sets(), ", "));
 }

@@ -33,10 +33,12 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
   }
   destination_ = walk_of(step.store, step, binding);
 
-  const int64_t full = int64_t{shape.rows} * shape.pitch(), single = round_up(std::max(shape.rows, shape.lanes), kLaneUnit);
+  const int64_t full = int64_t{shape.rows} * shape.pitch(),
+                single = round_up(std::max(shape.rows, shape.lanes), kLaneUnit);
   const std::vector<plan::Variation> variations = plan::variations(step, program);
   for (const ir::Program::Line& source : program.lines) {
-    Line line{source.op, source.type, variations[lines_.size()], source.arguments, source.literal, nullptr, nullptr, {}};
+    Line line{source.op, source.type, variations[lines_.size()], source.arguments, source.literal, nullptr,
+              nullptr,   {}};
     line.varies.by_lane &= shape.lanes > 1;
     if (line.op == Op::Size) line.literal = ir::Scalar::of(line.type, binding(source.size));
     if (is_arithmetic(line.op)) line.function = kernels.function(line.op, line.type, program.operand_type(source));
@@ -69,7 +71,11 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
 BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
                                          const plan::Binding& binding) const {
   const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
-  return {access.buffer, size_of(access.dtype), binding(access.offset), shape_.lanes > 1 ? all[step.lane_axis()] : 0, {strides.begin(), strides.end()}};
+  return {access.buffer,
+          size_of(access.dtype),
+          binding(access.offset),
+          shape_.lanes > 1 ? all[step.lane_axis()] : 0,
+          {strides.begin(), strides.end()}};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
@@ -80,7 +86,8 @@ std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(c
     return factor.op == Op::Cast ? &lines_[factor.arguments[0]] : nullptr;
   };
   const Line& last = lines_.back();
-  if ((last.op != Op::ToUInt8 && last.op != Op::ToInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1) return std::nullopt;
+  if ((last.op != Op::ToUInt8 && last.op != Op::ToInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1)
+    return std::nullopt;
 
   Requantization found{};
   const Line* fma = &lines_[last.arguments[0]];
@@ -115,7 +122,8 @@ void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, i
         offset += coordinate * walk.strides[axis];
       }
     }
-    for (const int extent = extents_[inner], stride = walk.strides[inner]; runs > 0 && done < rows; --runs, position = 0) {
+    for (const int extent = extents_[inner], stride = walk.strides[inner]; runs > 0 && done < rows;
+         --runs, position = 0) {
       for (; position < extent && done < rows; ++position) offsets[done++] = offset + position * stride;
       if (inner > 0) offset += walk.strides[inner - 1];
     }
@@ -124,8 +132,10 @@ void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, i
 
 Addresses BlockProgram::addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const {
   fill_offsets(walk, first_row, rows, offsets);
-  return {at.buffers[walk.buffer] + (walk.offset + at.first_lane * walk.lane_stride) * walk.element_bytes, offsets,
-          static_cast<int>(walk.lane_stride), {}};
+  return {at.buffers[walk.buffer] + (walk.offset + at.first_lane * walk.lane_stride) * walk.element_bytes,
+          offsets,
+          static_cast<int>(walk.lane_stride),
+          {}};
 }
 
 Rows BlockProgram::values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const {
@@ -141,7 +151,8 @@ void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, in
   const int length = by_lane ? at.lanes : by_row ? rows : std::max(shape_.rows, shape_.lanes);
   if (is_arithmetic(line.op)) {
     std::array<Rows, 3> arguments{};
-    std::ranges::transform(line.arguments, arguments.begin(), [&](int i) { return values_of(lines_[i], at, sums, line.varies.by_lane); });
+    std::ranges::transform(line.arguments, arguments.begin(),
+                           [&](int i) { return values_of(lines_[i], at, sums, line.varies.by_lane); });
     line.function(result, arguments.data(), by_lane ? rows : 1, length);
   } else if (line.op == Op::Load) {
     int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
@@ -161,7 +172,8 @@ void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, in
     if (by_lane) std::iota(values, values + length, at.first_lane);
     if (!by_row && !by_lane) std::fill_n(values, length, 0);
   } else if (line.op != Op::Accumulator) {
-    ir::visit_compute_type(line.type, [&]<class T>(T) { std::fill_n(static_cast<T*>(result.data), length, line.literal.as<T>()); });
+    ir::visit_compute_type(
+        line.type, [&]<class T>(T) { std::fill_n(static_cast<T*>(result.data), length, line.literal.as<T>()); });
   }
   if (line.spread_memory >= 0) spread(line, at, rows);
 }
@@ -198,12 +210,15 @@ void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sum
       store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
       continue;
     }
-    const auto floats = [&](int line) { return line < 0 ? nullptr : reinterpret_cast<const float*>(at.workspace + lines_[line].memory); };
+    const auto floats = [&](int line) {
+      return line < 0 ? nullptr : reinterpret_cast<const float*>(at.workspace + lines_[line].memory);
+    };
     const auto [scale, bias, residual, residual_scale, signed_residual] = *requantization_;
-    kernels_.requantize({these_sums, floats(scale), floats(bias), floats(residual_scale),
-                         residual < 0 ? Addresses{} : addresses(lines_[residual].walk, at, first, count, offsets + shape_.rows),
-                         addresses(destination_, at, first, count, offsets), signed_residual, lines_.back().op == Op::ToInt8},
-                        count, at.lanes);
+    kernels_.requantize(
+        {these_sums, floats(scale), floats(bias), floats(residual_scale),
+         residual < 0 ? Addresses{} : addresses(lines_[residual].walk, at, first, count, offsets + shape_.rows),
+         addresses(destination_, at, first, count, offsets), signed_residual, lines_.back().op == Op::ToInt8},
+        count, at.lanes);
   }
 }
 

@@ -27,7 +27,8 @@ void pack(const plan::Convolution& conv, PackedFilters& filters) {
     int sum = 0;
     for (int tap = 0; tap < taps; ++tap, column += filters.steps_per_tap * width * kPerStep) {
       for (int channel = 0; channel < channels; ++channel, ++weight) {
-        column[channel / kPerStep * width * kPerStep + channel % kPerStep] = *weight;  // NOLINT(bugprone-signed-char-misuse)
+        column[channel / kPerStep * width * kPerStep + channel % kPerStep] =
+            *weight;  // NOLINT(bugprone-signed-char-misuse)
         if constexpr (std::is_integral_v<Weight>) sum += *weight;
       }
     }
@@ -37,7 +38,8 @@ void pack(const plan::Convolution& conv, PackedFilters& filters) {
 
 class Convolution final : public Operation {
  public:
-  Convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding, const PackedFilters& filters)
+  Convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
+              const PackedFilters& filters)
       : kernels_(kernels),
         conv_(*step.conv),
         filters_(filters),
@@ -46,7 +48,8 @@ class Convolution final : public Operation {
         size_{binding(conv_.size[0]), binding(conv_.size[1])},
         outputs_{binding(conv_.outputs[0]), binding(conv_.outputs[1])},
         stages_(conv_.is_padded() || flip_of(conv_) != 0 || filters.gemm.input_bytes != size_of(conv_.pixels.dtype)),
-        pixel_bytes_(stages_ ? int64_t{4} * filters.steps_per_tap * conv_.groups : conv_.pitch * size_of(conv_.pixels.dtype)),
+        pixel_bytes_(stages_ ? int64_t{4} * filters.steps_per_tap * conv_.groups
+                             : conv_.pitch * size_of(conv_.pixels.dtype)),
         row_bytes_(pixel_bytes_ * (size_[1] + conv_.pad_before[1] + conv_.pad_after[1])),
         image_bytes_(row_bytes_ * (size_[0] + conv_.pad_before[0] + conv_.pad_after[0])),
         images_at_once_(stages_ ? std::clamp<int64_t>(kStagingBytes / image_bytes_, 1, batch_) : batch_),
@@ -64,19 +67,22 @@ class Convolution final : public Operation {
     const int64_t column_blocks = ceil_div(conv_.filters(), kTaskColumns);
     for (int64_t first = 0; first < batch_; first += images_at_once_) {
       const int64_t images = std::min(images_at_once_, batch_ - first);
-      const char* input = state.buffers[conv_.pixels.buffer] + (offset_ + first * size_[0] * size_[1] * conv_.pitch) * element_bytes;
+      const char* input =
+          state.buffers[conv_.pixels.buffer] + (offset_ + first * size_[0] * size_[1] * conv_.pitch) * element_bytes;
       if (stages_) stage(state, input, images);
 
       // Whichever of image and weights is smaller is read again and again.
       const int64_t rows = images * pixels, row_blocks = ceil_div(rows, kTaskRows);
       const int64_t block_rows = round_up(ceil_div(rows, row_blocks), kTileRows);
-      const bool rows_inner = std::cmp_greater(filters_.panels.bytes(), std::max(kCachedWeightBytes, images * image_bytes_));
+      const bool rows_inner =
+          std::cmp_greater(filters_.panels.bytes(), std::max(kCachedWeightBytes, images * image_bytes_));
       state.pool.for_each(row_blocks * column_blocks, [&](int64_t task, int worker) {
         const int64_t row = (rows_inner ? task % row_blocks : task / column_blocks) * block_rows;
         const int column = static_cast<int>(rows_inner ? task / row_blocks : task % column_blocks) * kTaskColumns;
         const int count = static_cast<int>(std::min(block_rows, rows - row));
         if (count <= 0) return;
-        const Cursor at{state.buffers, state.workspaces[worker].data<char>(), column, std::min(kTaskColumns, conv_.filters() - column)};
+        const Cursor at{state.buffers, state.workspaces[worker].data<char>(), column,
+                        std::min(kTaskColumns, conv_.filters() - column)};
         multiply(stages_ ? state.staging : input, row, count, at);
         epilogue_.begin(at);
         epilogue_.store(at, first * pixels + row, count, {at.workspace + sums_, kTaskColumns});
@@ -95,12 +101,13 @@ class Convolution final : public Operation {
     const int64_t steps_per_pass = ceil_div(filters_.steps, ceil_div(filters_.steps, most_steps));
     for (int64_t step = 0; step < filters_.steps; ++step) {
       const int64_t tap = step / filters_.steps_per_tap;
-      const int offset = static_cast<int>(element_count({tap / conv_.taps(1) * conv_.dilation[0] * row_bytes_ +
-                                                         tap % conv_.taps(1) * conv_.dilation[1] * pixel_bytes_ +
-                                                         step % filters_.steps_per_tap * 4}));
+      const int offset = static_cast<int>(
+          element_count({tap / conv_.taps(1) * conv_.dilation[0] * row_bytes_ +
+                         tap % conv_.taps(1) * conv_.dilation[1] * pixel_bytes_ + step % filters_.steps_per_tap * 4}));
       if (step % steps_per_pass == 0) passes_.push_back({step, {}});
       std::vector<Segment>& segments = passes_.back().segments;
-      if (segments.empty() || segments.back().offset + 4 * segments.back().steps != offset) segments.push_back({offset, 0});
+      if (segments.empty() || segments.back().offset + 4 * segments.back().steps != offset)
+        segments.push_back({offset, 0});
       ++segments.back().steps;
     }
   }
@@ -131,9 +138,11 @@ class Convolution final : public Operation {
         const char* from = input + (row / height * size_[0] + y) * size_[1] * source_pixel_bytes;
         if (conv_.is_integer()) {
           kernels_.stage(to + left, static_cast<int>(pixel_bytes_), reinterpret_cast<const std::uint8_t*>(from),
-                         static_cast<int>(source_pixel_bytes), static_cast<int>(size_[1]), conv_.channels() * conv_.groups, flip_of(conv_));
+                         static_cast<int>(source_pixel_bytes), static_cast<int>(size_[1]),
+                         conv_.channels() * conv_.groups, flip_of(conv_));
         } else {
-          for (int64_t x = 0; x < size_[1]; ++x) std::memcpy(to + left + x * pixel_bytes_, from + x * source_pixel_bytes, pixel_bytes_);
+          for (int64_t x = 0; x < size_[1]; ++x)
+            std::memcpy(to + left + x * pixel_bytes_, from + x * source_pixel_bytes, pixel_bytes_);
         }
       }
     });
@@ -141,10 +150,12 @@ class Convolution final : public Operation {
 
   void multiply(const char* images, int64_t first_row, int count, const Cursor& at) const {
     std::array<const char*, kTaskRows> rows{};
-    std::array position = {first_row / outputs_[1] / outputs_[0], first_row / outputs_[1] % outputs_[0], first_row % outputs_[1]};
+    std::array position = {first_row / outputs_[1] / outputs_[0], first_row / outputs_[1] % outputs_[0],
+                           first_row % outputs_[1]};
     const std::array extents = {batch_, outputs_[0], outputs_[1]};
     for (int i = 0; i < count; ++i, next_index(position, extents)) {
-      rows[i] = images + position[0] * image_bytes_ + position[1] * conv_.stride[0] * row_bytes_ + position[2] * conv_.stride[1] * pixel_bytes_;
+      rows[i] = images + position[0] * image_bytes_ + position[1] * conv_.stride[0] * row_bytes_ +
+                position[2] * conv_.stride[1] * pixel_bytes_;
     }
     std::fill(rows.begin() + count, rows.end(), rows[0]);
 
@@ -158,9 +169,10 @@ class Convolution final : public Operation {
         for (int row = 0; row < count; row += kTileRows) {
           int* sums = reinterpret_cast<int*>(at.workspace + sums_) + int64_t{row} * kTaskColumns + column;
           const bool starts = pass.first_step == 0;
-          gemm.tile({&rows[row], group_offset, pass.segments.data(), count_of(pass.segments), weights,
-                     starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : kTaskColumns, sums, kTaskColumns},
-                    static_cast<int>(width / gemm.vector_columns));
+          gemm.tile(
+              {&rows[row], group_offset, pass.segments.data(), count_of(pass.segments), weights,
+               starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : kTaskColumns, sums, kTaskColumns},
+              static_cast<int>(width / gemm.vector_columns));
         }
       }
     }
@@ -195,8 +207,8 @@ PackedFilters::PackedFilters(const Kernels& kernels, const plan::Convolution& co
   if (gemm.input_bytes == 4) pack<float, float>(conv, *this);
 }
 
-std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
-                                            const PackedFilters& filters) {
+std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step,
+                                            const plan::Binding& binding, const PackedFilters& filters) {
   return std::make_unique<Convolution>(kernels, step, binding, filters);
 }
 

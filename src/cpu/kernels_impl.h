@@ -10,7 +10,8 @@
 #include "cpu/kernels.h"
 
 namespace octavo::cpu {
-namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp,misc-anonymous-namespace-in-header): each instruction set needs its own copy
+namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp,misc-anonymous-namespace-in-header): each instruction set
+             // needs its own copy
 
 template <class Trait, int kVectors>
 void multiply_tile(const TileJob& job) {
@@ -79,9 +80,11 @@ struct OverBlock<kFunction> {
   }
 
   template <std::size_t... kAt>
-  static void over_rows(Rows result, int rows, int lanes, const Rows* arguments, std::index_sequence<kAt...> /*unused*/) {
+  static void over_rows(Rows result, int rows, int lanes, const Rows* arguments,
+                        std::index_sequence<kAt...> /*unused*/) {
     const Rows copies[] = {arguments[kAt]...};
-    for (int row = 0; row < rows; ++row) over_row(row_of<Result>(result, row), lanes, row_of<Arguments>(copies[kAt], row)...);
+    for (int row = 0; row < rows; ++row)
+      over_row(row_of<Result>(result, row), lanes, row_of<Arguments>(copies[kAt], row)...);
   }
 
   static void run(Rows result, const Rows* arguments, int rows, int lanes) {
@@ -100,7 +103,8 @@ void fold_rows(Rows partials, int way, int ways, Rows terms, int count, int lane
     }
     for (Lane first = 0; first < lanes; first += kLaneUnit) {
 #pragma omp simd
-      for (Lane lane = 0; lane < kLaneUnit; ++lane) partial[first + lane] = kCombine(partial[first + lane], term[first + lane]);
+      for (Lane lane = 0; lane < kLaneUnit; ++lane)
+        partial[first + lane] = kCombine(partial[first + lane], term[first + lane]);
     }
   }
 }
@@ -191,15 +195,18 @@ void requantize_as(const Requantize& given, int rows, int lanes) {
     const int* sums = row_of<int>(job.sums, row);
     Result* result = static_cast<Result*>(job.result.base) + job.result.row_offsets[row];
     const Residual* residual = nullptr;
-    if constexpr (!std::is_void_v<Residual>) residual = static_cast<Residual*>(job.residual.base) + job.residual.row_offsets[row];
+    if constexpr (!std::is_void_v<Residual>)
+      residual = static_cast<Residual*>(job.residual.base) + job.residual.row_offsets[row];
     for (Lane first = 0; first < lanes; first += kLaneUnit) {
       const Lane count = lanes - first < kLaneUnit ? lanes - first : kLaneUnit;
       int words[kLaneUnit] = {};
       if constexpr (!std::is_void_v<Residual>) convert_lanes(words, residual + first, count);
 #pragma omp simd
       for (Lane lane = 0; lane < kLaneUnit; ++lane) {
-        float value = scalar::fma(static_cast<float>(sums[first + lane]), job.scale[first + lane], job.bias[first + lane]);
-        if constexpr (!std::is_void_v<Residual>) value = scalar::fma(static_cast<float>(words[lane]), job.residual_scale[first + lane], value);
+        float value =
+            scalar::fma(static_cast<float>(sums[first + lane]), job.scale[first + lane], job.bias[first + lane]);
+        if constexpr (!std::is_void_v<Residual>)
+          value = scalar::fma(static_cast<float>(words[lane]), job.residual_scale[first + lane], value);
         words[lane] = scalar::saturate<std::is_signed_v<Result> ? -128 : 0>(value);
       }
       convert_lanes(result + first, words, count);
@@ -232,8 +239,15 @@ constexpr Gemm gemm_of() {
 
 template <class Int8, class Fp32>
 constexpr Kernels kernels_of(const char* name) {
-  return {name, gemm_of<Int8>(), gemm_of<Fp32>(), ir::find_function<BlockFunction, OverBlock>, find_fold,
-          find_transfer<false>, find_transfer<true>, requantize, stage<typename Int8::Input>};
+  return {name,
+          gemm_of<Int8>(),
+          gemm_of<Fp32>(),
+          ir::find_function<BlockFunction, OverBlock>,
+          find_fold,
+          find_transfer<false>,
+          find_transfer<true>,
+          requantize,
+          stage<typename Int8::Input>};
 }
 
 }  // namespace

@@ -56,7 +56,9 @@ class Loop final : public Operation {
     const int pitch = shape_.pitch(), per_way = static_cast<int>(round_up(int64_t{rows} * pitch, kLaneUnit));
     const int64_t bytes = size_of(sum_type_);
     char* partials = at.workspace + partials_;
-    ir::visit_compute_type(sum_type_, [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(partials), ways_ * per_way, identity_.as<T>()); });
+    ir::visit_compute_type(sum_type_, [&]<class T>(T) {
+      std::fill_n(reinterpret_cast<T*>(partials), ways_ * per_way, identity_.as<T>());
+    });
 
     int64_t row = 0, position = 0;
     for (int64_t done = 0, total = rows * window_; done < total; done += shape_.rows) {

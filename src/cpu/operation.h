@@ -38,7 +38,7 @@ struct PackedFilters {
   Tensor initial;   ///< per column: what makes up for the input's zero point
 };
 
-std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
-                                            const PackedFilters& filters);
+std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step,
+                                            const plan::Binding& binding, const PackedFilters& filters);
 
 }  // namespace octavo::cpu

@@ -15,7 +15,11 @@ bool is_empty(const Step& step, const Binding& binding) { return binding(product
 
 struct Gpu {
   Gpu(int index, KernelImages images, TileChooser choose)
-      : index(index), target(Target::of_device(index)), context(index), kernels(context, target, std::move(images)), choose(std::move(choose)) {}
+      : index(index),
+        target(Target::of_device(index)),
+        context(index),
+        kernels(context, target, std::move(images)),
+        choose(std::move(choose)) {}
 
   int index;
   Target target;
@@ -31,7 +35,8 @@ class LoadedPlan final : public plan::LoadedPlan {
       sources_.emplace_back(plan, step);
       for (const int read : step.buffers_read()) {
         const plan::Buffer& buffer = plan.buffers[read];
-        if (buffer.kind == plan::Buffer::Kind::Constant && !constants_[read]) constants_[read] = gpu.context.upload(bytes_of(buffer.constant));
+        if (buffer.kind == plan::Buffer::Kind::Constant && !constants_[read])
+          constants_[read] = gpu.context.upload(bytes_of(buffer.constant));
       }
     }
   }
@@ -49,7 +54,8 @@ class LoadedPlan final : public plan::LoadedPlan {
     }
     const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(texts, tiles);
     std::vector<BoundStep> steps;
-    for (int i = 0; i < count_of(numbers); ++i) steps.push_back(bind_step(numbers[i], tiles[i], kernels[i], binding, static_cast<char*>(scratch)));
+    for (int i = 0; i < count_of(numbers); ++i)
+      steps.push_back(bind_step(numbers[i], tiles[i], kernels[i], binding, static_cast<char*>(scratch)));
     return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches());
   }
 
@@ -77,21 +83,25 @@ class LoadedPlan final : public plan::LoadedPlan {
     return weights;
   }
 
-  int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel, const Binding& binding) const {
+  int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel,
+                      const Binding& binding) const {
     const int64_t rows = binding(product(step.rows)), column_tiles = ceil_div(binding(step.lanes), tile.columns);
     if (!step.conv) return ceil_div(rows * column_tiles, tile.rows);
     const int64_t row_tiles = ceil_div(rows, tile.rows);
     if (!tile.is_persistent()) return row_tiles * column_tiles;
-    const int64_t at_once = std::max<int64_t>(int64_t{gpu_.target.multiprocessors} * kernel.resident_blocks / column_tiles, 1);
+    const int64_t at_once =
+        std::max<int64_t>(int64_t{gpu_.target.multiprocessors} * kernel.resident_blocks / column_tiles, 1);
     return std::min(row_tiles, at_once) * column_tiles;
   }
 
-  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Binding& binding, char* scratch) {
+  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Binding& binding,
+                      char* scratch) {
     const Step& step = plan_.steps[number];
     std::vector<void*> addresses;
     std::vector<BoundStep::Open> open;
     for (const plan::Access* access : sources_[number].accesses()) {
-      const int64_t offset = binding(access->offset) * size_of(access->dtype), in_scratch = binding.offsets[access->buffer];
+      const int64_t offset = binding(access->offset) * size_of(access->dtype),
+                    in_scratch = binding.offsets[access->buffer];
       char* base = in_scratch >= 0 ? scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
       if (base == nullptr) open.push_back({count_of(addresses), &plan_.buffers[access->buffer], offset});
       addresses.push_back(base == nullptr ? nullptr : base + offset);
@@ -100,7 +110,8 @@ class LoadedPlan final : public plan::LoadedPlan {
     const Weights weights = step.conv ? weights_for(*step.conv, tile) : Weights();
     addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get()});
 
-    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses, sources_[number].sizes(binding));
+    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses,
+                  sources_[number].sizes(binding));
     if (step.conv && tile.family == Family::Wgmma) launch.set_tensor_map(*step.conv, binding, pixels);
     return {&step, std::move(launch), std::move(open), binding(step.multiply_adds())};
   }
@@ -118,15 +129,20 @@ class Backend final : public plan::Backend {
   Backend(int index, KernelImages images, TileChooser choose) : gpu_(index, std::move(images), std::move(choose)) {}
 
   Device device() const override { return Device::cuda(gpu_.index); }
-  std::string description() const override { return fmt::format("{}, sm_{} kernels", device_name(gpu_.index), gpu_.target.features); }
+  std::string description() const override {
+    return fmt::format("{}, sm_{} kernels", device_name(gpu_.index), gpu_.target.features);
+  }
   plan::Options plan_options() const override { return kPlanOptions; }
 
-  std::unique_ptr<plan::LoadedPlan> load(const plan::Plan& plan) override { return std::make_unique<LoadedPlan>(plan, gpu_); }
+  std::unique_ptr<plan::LoadedPlan> load(const plan::Plan& plan) override {
+    return std::make_unique<LoadedPlan>(plan, gpu_);
+  }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return gpu_.context.allocate(bytes); }
 
   void copy(const Tensor& to, const Tensor& from, void* stream) override {
     const auto entered = gpu_.context.enter();
-    if (from.bytes() > 0) check(driver().cuMemcpyAsync(to.data(), from.data(), from.bytes(), stream), "copying a tensor");
+    if (from.bytes() > 0)
+      check(driver().cuMemcpyAsync(to.data(), from.data(), from.bytes(), stream), "copying a tensor");
   }
 
   void synchronize(void* stream) override {
@@ -147,7 +163,8 @@ std::shared_ptr<plan::Backend> make_backend(int device, KernelImages images, Til
 void precompile(const plan::Plan& plan, const Binding& binding, const Target& target, KernelImages& images) {
   std::vector<std::string> sources;
   for (const Step& step : plan.steps) {
-    if (!is_empty(step, binding)) sources.push_back(StepSource(plan, step).with_tile(ranked_tiles(plan, step, binding, target)[0]));
+    if (!is_empty(step, binding))
+      sources.push_back(StepSource(plan, step).with_tile(ranked_tiles(plan, step, binding, target)[0]));
   }
   compile_missing(sources, target, images);
 }

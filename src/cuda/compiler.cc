@@ -23,7 +23,8 @@ struct Nvrtc {
 std::vector<std::string> library_names() {
   if (std::string chosen = environment("OCTAVO_NVRTC"); !chosen.empty()) return {std::move(chosen)};
   std::vector<std::string> folders = {"", "/usr/local/cuda/lib64/"}, names;
-  if (const std::string home = environment("CUDA_HOME"); !home.empty()) folders.insert(folders.begin() + 1, home + "/lib64/");
+  if (const std::string home = environment("CUDA_HOME"); !home.empty())
+    folders.insert(folders.begin() + 1, home + "/lib64/");
   for (const int major : {13, 12}) {
     // A driver loads only code from its own major version or older.
     if (driver().problem.empty() && driver().version < major * 1000) continue;
@@ -42,9 +43,9 @@ const std::optional<Nvrtc>& nvrtc() {
     };
     Nvrtc found{};
     const bool complete = bind(found.create, "nvrtcCreateProgram") && bind(found.destroy, "nvrtcDestroyProgram") &&
-                          bind(found.compile, "nvrtcCompileProgram") && bind(found.log_size, "nvrtcGetProgramLogSize") &&
-                          bind(found.log, "nvrtcGetProgramLog") && bind(found.image_size, "nvrtcGetCUBINSize") &&
-                          bind(found.image, "nvrtcGetCUBIN");
+                          bind(found.compile, "nvrtcCompileProgram") &&
+                          bind(found.log_size, "nvrtcGetProgramLogSize") && bind(found.log, "nvrtcGetProgramLog") &&
+                          bind(found.image_size, "nvrtcGetCUBINSize") && bind(found.image, "nvrtcGetCUBIN");
     return complete ? std::optional(found) : std::nullopt;
   }();
   return api;
@@ -52,7 +53,8 @@ const std::optional<Nvrtc>& nvrtc() {
 
 // No contraction: the programs say where the FMAs are.
 std::vector<std::string> options_for(const Target& target) {
-  return {"-arch=" + target.name(), "-std=c++17", "-fmad=false", "-default-device", fmt::format("-DOCTAVO_SM={}", target.features)};
+  return {"-arch=" + target.name(), "-std=c++17", "-fmad=false", "-default-device",
+          fmt::format("-DOCTAVO_SM={}", target.features)};
 }
 
 std::string compile(const Nvrtc& api, const std::string& source, const Target& target) {
@@ -65,14 +67,16 @@ std::string compile(const Nvrtc& api, const std::string& source, const Target& t
   for (const std::string& option : options) flags.push_back(option.c_str());
 
   Handle program = nullptr;
-  if (api.create(&program, source.c_str(), "step.cu", count_of(names), texts.data(), names.data()) != 0) fail("NVRTC could not start");
+  if (api.create(&program, source.c_str(), "step.cu", count_of(names), texts.data(), names.data()) != 0)
+    fail("NVRTC could not start");
   const std::unique_ptr<Handle, Status (*)(Handle*)> owner(&program, api.destroy);
   const bool compiled = api.compile(program, count_of(flags), flags.data()) == 0;
   std::size_t size = 0;
   (compiled ? api.image_size : api.log_size)(program, &size);
   std::string result(size, '\0');
   (compiled ? api.image : api.log)(program, result.data());
-  if (!compiled) fail("NVRTC could not compile a kernel for {}; a newer NVRTC may be needed:\n{}", target.name(), result.c_str());
+  if (!compiled)
+    fail("NVRTC could not compile a kernel for {}; a newer NVRTC may be needed:\n{}", target.name(), result.c_str());
   return result;
 }
 
@@ -89,7 +93,8 @@ std::string kernel_key(const std::string& source, const Target& target) {
 
 std::string problem_with_compiler() {
   if (nvrtc()) return {};
-  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc-cu12`, or set OCTAVO_NVRTC to "
+  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc-cu12`, or "
+         "set OCTAVO_NVRTC to "
          "the path of libnvrtc.so";
 }
 

@@ -19,7 +19,7 @@ Driver start_driver() {
     api.problem = "no NVIDIA driver is installed";
     return api;
   }
-#define OCTAVO_BIND(name, ...)                                              \
+#define OCTAVO_BIND(name, ...)                                             \
   api.name = reinterpret_cast<decltype(api.name)>(library->symbol(#name)); \
   if (api.name == nullptr) api.problem = "the NVIDIA driver is older than version 525";
   OCTAVO_DRIVER_FUNCTIONS(OCTAVO_BIND)
@@ -75,7 +75,8 @@ Owned DeviceContext::own(Handle handle, Status (*destroy)(Handle)) const {
 Owned DeviceContext::allocate(std::size_t bytes) const {
   const auto entered = enter();
   void* address = nullptr;
-  check(driver().cuMemAlloc_v2(&address, std::max<std::size_t>(bytes, 1)), fmt::format("allocating {} MiB", bytes >> 20));
+  check(driver().cuMemAlloc_v2(&address, std::max<std::size_t>(bytes, 1)),
+        fmt::format("allocating {} MiB", bytes >> 20));
   return own(address, driver().cuMemFree_v2);
 }
 

@@ -7,7 +7,8 @@ bool KernelStore::has(const std::string& source) {
   return images_.contains(kernel_key(source, target_));
 }
 
-std::vector<KernelStore::Kernel> KernelStore::get(const std::vector<std::string>& sources, const std::vector<Tile>& tiles) {
+std::vector<KernelStore::Kernel> KernelStore::get(const std::vector<std::string>& sources,
+                                                  const std::vector<Tile>& tiles) {
   const std::scoped_lock lock(mutex_);
   compile_missing(sources, target_, images_);
   std::vector<Kernel> kernels;
@@ -32,7 +33,9 @@ KernelStore::Kernel KernelStore::load(const std::string& key, const std::string&
   Kernel kernel;
   check(api.cuModuleGetFunction(&kernel.function, module, "octavo_step"), "loading a kernel");
   check(api.cuFuncSetAttribute(kernel.function, kMaxDynamicSharedBytes, tile.shared_bytes), "loading a kernel");
-  check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(&kernel.resident_blocks, kernel.function, tile.threads, tile.shared_bytes), "loading a kernel");
+  check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(&kernel.resident_blocks, kernel.function, tile.threads,
+                                                        tile.shared_bytes),
+        "loading a kernel");
   return kernel;
 }
 

@@ -14,50 +14,70 @@ constexpr std::size_t kSpareBytes = 12;
 
 }  // namespace
 
-Launch::Launch(Handle function, const Tile& tile, int64_t blocks, const std::vector<void*>& addresses, const std::vector<int>& sizes)
-    : function_(function), tile_(tile), blocks_(static_cast<unsigned>(blocks)), addresses_at_(tile.family == Family::Wgmma ? kTensorMapBytes : 0) {
+Launch::Launch(Handle function, const Tile& tile, int64_t blocks, const std::vector<void*>& addresses,
+               const std::vector<int>& sizes)
+    : function_(function),
+      tile_(tile),
+      blocks_(static_cast<unsigned>(blocks)),
+      addresses_at_(tile.family == Family::Wgmma ? kTensorMapBytes : 0) {
   const std::size_t sizes_at = addresses_at_ + addresses.size() * sizeof(void*);
   parameter_.resize((sizes_at + sizes.size() * sizeof(int) + kSpareBytes) / sizeof(Line) + 1);
   for (int slot = 0; slot < count_of(addresses); ++slot) set_address(slot, addresses[slot]);
   std::ranges::copy(sizes, reinterpret_cast<int*>(parameter() + sizes_at));
 }
 
-void Launch::set_address(int slot, void* address) { reinterpret_cast<void**>(parameter() + addresses_at_)[slot] = address; }
+void Launch::set_address(int slot, void* address) {
+  reinterpret_cast<void**>(parameter() + addresses_at_)[slot] = address;
+}
 
 void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& binding, void* pixels) {
   constexpr int kBytes = 0, kNoInterleave = 0, kFetch128 = 2, kZeroFill = 0;
   const int swizzle = tile_.depth == 128 ? 3 : tile_.depth / 32;
-  const std::uint64_t channels = int64_t{conv.channels()} * conv.groups, pitch = conv.pitch, batch = binding(conv.batch);
+  const std::uint64_t channels = int64_t{conv.channels()} * conv.groups, pitch = conv.pitch,
+                      batch = binding(conv.batch);
   const std::uint64_t height = binding(conv.size[0]), width = binding(conv.size[1]);
   const std::array<std::uint64_t, 3> strides = {pitch, pitch * width, pitch * width * height};
   const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(tile_.rows)};
-  const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(conv.stride[1]), static_cast<unsigned>(conv.stride[0]), 1};
+  const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(conv.stride[1]),
+                                         static_cast<unsigned>(conv.stride[0]), 1};
   if (is_pointwise(conv)) {
-    check(driver().cuTensorMapEncodeTiled(parameter(), kBytes, 2, pixels, std::array{channels, batch * height * width}.data(), strides.data(),
+    check(driver().cuTensorMapEncodeTiled(parameter(), kBytes, 2, pixels,
+                                          std::array{channels, batch * height * width}.data(), strides.data(),
                                           box.data(), steps.data(), kNoInterleave, swizzle, kFetch128, kZeroFill),
           "describing a layer's input");
     return;
   }
   // The corners bound the windows' top left pixels, width first.
   const auto upper = [&](int axis) { return conv.pad_after[axis] - (conv.taps(axis) - 1) * conv.dilation[axis]; };
-  check(driver().cuTensorMapEncodeIm2col(parameter(), kBytes, 4, pixels, std::array{channels, width, height, batch}.data(), strides.data(),
-                                         std::array{-conv.pad_before[1], -conv.pad_before[0]}.data(), std::array{upper(1), upper(0)}.data(),
-                                         box[0], box[1], steps.data(), kNoInterleave, swizzle, kFetch128, kZeroFill),
+  check(driver().cuTensorMapEncodeIm2col(
+            parameter(), kBytes, 4, pixels, std::array{channels, width, height, batch}.data(), strides.data(),
+            std::array{-conv.pad_before[1], -conv.pad_before[0]}.data(), std::array{upper(1), upper(0)}.data(), box[0],
+            box[1], steps.data(), kNoInterleave, swizzle, kFetch128, kZeroFill),
         "describing a layer's input");
 }
 
 void Launch::enqueue(Handle stream, bool overlap) {
   LaunchAttribute attribute{kOverlapWithPreviousLaunch, {1}};
-  const LaunchConfig config{{blocks_, 1, 1}, {static_cast<unsigned>(tile_.threads), 1, 1}, static_cast<unsigned>(tile_.shared_bytes),
-                            stream, &attribute, overlap ? 1U : 0U};
+  const LaunchConfig config{{blocks_, 1, 1},
+                            {static_cast<unsigned>(tile_.threads), 1, 1},
+                            static_cast<unsigned>(tile_.shared_bytes),
+                            stream,
+                            &attribute,
+                            overlap ? 1U : 0U};
   void* parameters = parameter();
   check(driver().cuLaunchKernelEx(&config, function_, &parameters, nullptr), "launching a kernel");
 }
 
 void Launch::update(Handle graph, Handle node) {
   void* parameters = parameter();
-  const KernelNode settings{function_, {blocks_, 1, 1}, {static_cast<unsigned>(tile_.threads), 1, 1}, static_cast<unsigned>(tile_.shared_bytes),
-                            &parameters, nullptr, nullptr, nullptr};
+  const KernelNode settings{function_,
+                            {blocks_, 1, 1},
+                            {static_cast<unsigned>(tile_.threads), 1, 1},
+                            static_cast<unsigned>(tile_.shared_bytes),
+                            &parameters,
+                            nullptr,
+                            nullptr,
+                            nullptr};
   check(driver().cuGraphExecKernelNodeSetParams_v2(graph, node, &settings), "giving a graph new addresses");
 }
 
@@ -80,7 +100,9 @@ Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches,
   executable_ = context.own(executable, api.cuGraphExecDestroy);
 }
 
-void Graph::replay(Handle stream) const { check(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph"); }
+void Graph::replay(Handle stream) const {
+  check(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
+}
 
 double Graph::milliseconds(const DeviceContext& context) const {
   const Driver& api = driver();

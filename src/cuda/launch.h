@@ -9,7 +9,8 @@ namespace octavo::cuda {
 class Launch {
  public:
   /// The kernel's parameter is laid out as `StepSource` prints it.
-  Launch(Handle function, const Tile& tile, int64_t blocks, const std::vector<void*>& addresses, const std::vector<int>& sizes);
+  Launch(Handle function, const Tile& tile, int64_t blocks, const std::vector<void*>& addresses,
+         const std::vector<int>& sizes);
 
   /// Describes the convolution's input to the copy engine.
   void set_tensor_map(const plan::Convolution& conv, const plan::Binding& binding, void* pixels);

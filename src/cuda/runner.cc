@@ -5,7 +5,8 @@ namespace {
 
 class Runner final : public plan::Runner {
  public:
-  Runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap) : context_(context), overlap_(overlap) {
+  Runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap)
+      : context_(context), overlap_(overlap) {
     for (BoundStep& bound : steps) (bound.step->is_setup ? setup_ : steps_).push_back(std::move(bound));
   }
 
@@ -40,8 +41,11 @@ class Runner final : public plan::Runner {
     for (BoundStep& bound : steps_) {
       // The difference between two chains leaves out the cost of starting a graph.
       constexpr int kShort = 2, kLong = 12;
-      const auto chain = [&](int length) { return Graph(context_, std::vector(length, &bound.launch), overlap_).milliseconds(context_); };
-      times.push_back({bound.step->name, bound.launch.tile().text(), std::max(chain(kLong) - chain(kShort), 0.0) / (kLong - kShort), bound.multiply_adds});
+      const auto chain = [&](int length) {
+        return Graph(context_, std::vector(length, &bound.launch), overlap_).milliseconds(context_);
+      };
+      times.push_back({bound.step->name, bound.launch.tile().text(),
+                       std::max(chain(kLong) - chain(kShort), 0.0) / (kLong - kShort), bound.multiply_adds});
     }
     return times;
   }
@@ -50,7 +54,8 @@ class Runner final : public plan::Runner {
   void point_at(const plan::Io& io) {
     for (int i = 0; i < count_of(steps_); ++i) {
       BoundStep& bound = steps_[i];
-      for (const BoundStep::Open& open : bound.open) bound.launch.set_address(open.slot, static_cast<char*>(io.address(*open.buffer)) + open.offset);
+      for (const BoundStep::Open& open : bound.open)
+        bound.launch.set_address(open.slot, static_cast<char*>(io.address(*open.buffer)) + open.offset);
       if (graph_ && !bound.open.empty()) graph_->update(i, bound.launch);
     }
     io_ = io;

@@ -9,23 +9,33 @@ namespace {
 using ir::Op;
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array kNames = {"float", "double", "signed char", "unsigned char", "int", "long long", "unsigned char"};
+  constexpr std::array kNames = {"float", "double",    "signed char",  "unsigned char",
+                                 "int",   "long long", "unsigned char"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
-std::string literal(DType type, ir::Scalar value) { return fmt::format("from_bits<{}>({:#x}ULL)", type_name(type), value.bits); }
+std::string literal(DType type, ir::Scalar value) {
+  return fmt::format("from_bits<{}>({:#x}ULL)", type_name(type), value.bits);
+}
 
 // See Divisor in lanes.cuh.
 std::array<int, 3> divisor_fields(int64_t value) {
   const auto divisor = static_cast<std::uint64_t>(std::max<int64_t>(value, 1));
   const auto shift = static_cast<int>(std::bit_width(divisor - 1));
-  const std::uint64_t multiplier = std::has_single_bit(divisor) ? 0 : (((std::uint64_t{1} << shift) - divisor) << 32) / divisor + 1;
+  const std::uint64_t multiplier =
+      std::has_single_bit(divisor) ? 0 : (((std::uint64_t{1} << shift) - divisor) << 32) / divisor + 1;
   return {static_cast<int>(divisor), static_cast<int>(multiplier), shift};
 }
 
-std::string constant(std::string_view name, int64_t value) { return fmt::format("  static constexpr int {} = {};\n", name, value); }
-std::string flag(std::string_view name, bool value) { return fmt::format("  static constexpr bool {} = {};\n", name, value); }
-std::string alias(std::string_view name, DType dtype) { return fmt::format("  using {} = {};\n", name, type_name(dtype)); }
+std::string constant(std::string_view name, int64_t value) {
+  return fmt::format("  static constexpr int {} = {};\n", name, value);
+}
+std::string flag(std::string_view name, bool value) {
+  return fmt::format("  static constexpr bool {} = {};\n", name, value);
+}
+std::string alias(std::string_view name, DType dtype) {
+  return fmt::format("  using {} = {};\n", name, type_name(dtype));
+}
 
 std::string getter(std::string_view type, std::string_view name, const std::string& value) {
   return fmt::format("  OCTAVO_DEVICE static {} {}(const Arguments& a) {{ return {}; }}\n", type, name, value);
@@ -38,7 +48,8 @@ int most_cut_taps(const plan::Convolution& conv, int axis) {
   return static_cast<int>(std::min<int64_t>(cut, conv.taps(axis)));
 }
 
-StepSource::StepSource(const plan::Plan& plan, const plan::Step& step) : step_(step), constants_(filter_constants(plan, step)) {
+StepSource::StepSource(const plan::Plan& plan, const plan::Step& step)
+    : step_(step), constants_(filter_constants(plan, step)) {
   accesses_.push_back(&step.store);
   for (const plan::Access& load : step.loads) accesses_.push_back(&load);
   if (step.conv) accesses_.push_back(&step.conv->pixels);
@@ -46,12 +57,14 @@ StepSource::StepSource(const plan::Plan& plan, const plan::Step& step) : step_(s
   text_ = "struct Layer {\n" + alias("Result", step.store.dtype);
   text_ += step.conv ? print_convolution(*step.conv) : print_loop(candidate_tiles(plan, step, {})[0].columns);
   text_ += "};\n" + print_program("Body", step.body);
-  if (!step.conv) text_ += step.term ? print_program("Term", *step.term) : "template <int kLanes> using Term = Body<kLanes>;\n";
+  if (!step.conv)
+    text_ += step.term ? print_program("Term", *step.term) : "template <int kLanes> using Term = Body<kLanes>;\n";
 }
 
 std::string StepSource::size(const ir::Dim& dim) {
   if (dim.is_constant()) return std::to_string(static_cast<int>(dim.sample()));
-  auto found = std::ranges::find_if(parameters_, [&](const Parameter& known) { return !known.is_divisor && known.dim == dim; });
+  auto found =
+      std::ranges::find_if(parameters_, [&](const Parameter& known) { return !known.is_divisor && known.dim == dim; });
   if (found == parameters_.end()) found = parameters_.insert(found, {dim, false});
   return fmt::format("a.size[{}].value", found - parameters_.begin());
 }
@@ -66,13 +79,15 @@ std::vector<int> StepSource::sizes(const plan::Binding& binding) const {
   std::vector<int> fields;
   for (const Parameter& parameter : parameters_) {
     const int64_t value = binding(parameter.dim);
-    std::ranges::copy(parameter.is_divisor ? divisor_fields(value) : std::array{static_cast<int>(value), 0, 0}, std::back_inserter(fields));
+    std::ranges::copy(parameter.is_divisor ? divisor_fields(value) : std::array{static_cast<int>(value), 0, 0},
+                      std::back_inserter(fields));
   }
   return fields;
 }
 
 std::string StepSource::pointer(const plan::Access& access) {
-  return fmt::format("static_cast<{}*>(a.address[{}])", type_name(access.dtype), std::ranges::find(accesses_, &access) - accesses_.begin());
+  return fmt::format("static_cast<{}*>(a.address[{}])", type_name(access.dtype),
+                     std::ranges::find(accesses_, &access) - accesses_.begin());
 }
 
 // The variable `i<axis>` holds each coordinate, the lane's included.
@@ -102,7 +117,9 @@ std::string StepSource::expression(const ir::Program& program, int number, bool 
       return row_address(step_.loads[line.slot], axes, arguments.empty() ? "" : arguments[0]);
     }
     case Op::Cast: return fmt::format("scalar::cast<{}>({})", type_name(line.type), arguments[0]);
-    default: return fmt::format("{}({})", saturated_later ? "__float2int_rn" : fmt::format("scalar::{}", name_of(line.op)), fmt::join(arguments, ", "));
+    default:
+      return fmt::format("{}({})", saturated_later ? "__float2int_rn" : fmt::format("scalar::{}", name_of(line.op)),
+                         fmt::join(arguments, ", "));
   }
 }
 
@@ -110,7 +127,8 @@ std::string StepSource::print_coordinates(bool with_window) {
   std::string text;
   const auto split = [&](std::string_view flat, const ir::Dims& extents, int first_axis) {
     for (int i = count_of(extents) - 1; i >= 0; --i) {
-      text += i == 0 ? fmt::format("    i{} = {};\n", first_axis, flat) : fmt::format("    i{} = {}.split({});\n", first_axis + i, divisor(extents[i]), flat);
+      text += i == 0 ? fmt::format("    i{} = {};\n", first_axis, flat)
+                     : fmt::format("    i{} = {}.split({});\n", first_axis + i, divisor(extents[i]), flat);
     }
   };
   split("row", step_.rows, 0);
@@ -131,15 +149,19 @@ std::string StepSource::print_program(std::string_view name, const ir::Program& 
     const ir::Program::Line& line = program.lines[i];
     const bool is_load = line.op == Op::Load;
     // Packing a result's bytes saturates them anyway.
-    const bool saturated_later = is_body && i + 1 == count_of(program.lines) && is_arithmetic(line.op) && program.operand_type(line) == DType::Float32 &&
-                                 line.op == (step_.store.dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8) && is_byte(step_.store.dtype);
+    const bool saturated_later = is_body && i + 1 == count_of(program.lines) && is_arithmetic(line.op) &&
+                                 program.operand_type(line) == DType::Float32 &&
+                                 line.op == (step_.store.dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8) &&
+                                 is_byte(step_.store.dtype);
     std::string value = expression(program, i, saturated_later);
-    if (const auto staged = std::ranges::find(constants_, line.slot); is_load && staged != constants_.end() && line.arguments.empty()) {
+    if (const auto staged = std::ranges::find(constants_, line.slot);
+        is_load && staged != constants_.end() && line.arguments.empty()) {
       value = fmt::format("constants[{}]", staged - constants_.begin());
     } else if (is_load && variations[i].by_lane && (line.arguments.empty() || !variations[line.arguments[0]].by_lane)) {
       const plan::Access& access = step_.loads[line.slot];
       members += fmt::format("  Lanes<{}, kLanes> lanes{};\n", type_name(access.dtype), i);
-      begin += fmt::format("    lanes{}.template load<{}>({}, {}, count);\n", i, granule(access), value, size(access.strides[lane]));
+      begin += fmt::format("    lanes{}.template load<{}>({}, {}, count);\n", i, granule(access), value,
+                           size(access.strides[lane]));
       value = fmt::format("lanes{}[j]", i);
     } else if (is_load) {
       value = fmt::format("*({})", value);
@@ -163,16 +185,19 @@ struct {name} {{
   }}
 }};
 )",
-                     fmt::arg("name", name), fmt::arg("members", members), fmt::arg("lane", lane), fmt::arg("begin", begin),
-                     fmt::arg("type", type_name(program.type())), fmt::arg("at", at), fmt::arg("result", program.lines.size() - 1),
-                     fmt::arg("granule", granule(step_.store)), fmt::arg("address", row_address(step_.store, lane + 1)),
+                     fmt::arg("name", name), fmt::arg("members", members), fmt::arg("lane", lane),
+                     fmt::arg("begin", begin), fmt::arg("type", type_name(program.type())), fmt::arg("at", at),
+                     fmt::arg("result", program.lines.size() - 1), fmt::arg("granule", granule(step_.store)),
+                     fmt::arg("address", row_address(step_.store, lane + 1)),
                      fmt::arg("stride", size(step_.store.strides[lane])));
 }
 
 std::string StepSource::print_convolution(const plan::Convolution& conv) {
   std::string text = alias("Pixel", conv.pixels.dtype) + alias("Sum", ir::compute_type(conv.pixels.dtype));
-  text += constant("kGroups", conv.groups) + constant("kChannels", conv.channels()) + constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
-  text += constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + constant("kZeroPoint", conv.zero_point);
+  text += constant("kGroups", conv.groups) + constant("kChannels", conv.channels()) +
+          constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
+  text +=
+      constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + constant("kZeroPoint", conv.zero_point);
   text += flag("kIsPointwise", is_pointwise(conv)) + flag("kIsPadded", conv.is_padded());
   for (const int axis : {0, 1}) {
     const std::string suffix = axis == 0 ? "Y" : "X", extent = axis == 0 ? "height" : "width";
@@ -192,7 +217,8 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
   text += "  OCTAVO_DEVICE static float constant(const Arguments& a, int which, int filter) {\n";
   for (int which = 0; which < count_of(constants_); ++which) {
     const plan::Access& access = step_.loads[constants_[which]];
-    text += fmt::format("    if (which == {}) return {}[filter * {}];\n", which, pointer(access), size(access.strides[step_.lane_axis()]));
+    text += fmt::format("    if (which == {}) return {}[filter * {}];\n", which, pointer(access),
+                        size(access.strides[step_.lane_axis()]));
   }
   return text + "    return 0;\n  }\n";
 }
@@ -203,8 +229,10 @@ std::string StepSource::print_loop(int lanes) {
   text += getter("Divisor", "vectors", divisor(step_.lanes / lanes));
   text += getter("int", "items", size(product(step_.rows) * (step_.lanes / lanes)));
   text += getter("int", "window", size(product(step_.window)));
-  text += fmt::format("  OCTAVO_DEVICE static Sum identity() {{ return {}; }}\n", literal(sum, identity_of(step_.combine, sum)));
-  return text + fmt::format("  OCTAVO_DEVICE static Sum combine(Sum a, Sum b) {{ return scalar::{}(a, b); }}\n", name_of(step_.combine));
+  text += fmt::format("  OCTAVO_DEVICE static Sum identity() {{ return {}; }}\n",
+                      literal(sum, identity_of(step_.combine, sum)));
+  return text + fmt::format("  OCTAVO_DEVICE static Sum combine(Sum a, Sum b) {{ return scalar::{}(a, b); }}\n",
+                            name_of(step_.combine));
 }
 
 std::string StepSource::with_tile(const Tile& tile) const {
@@ -212,7 +240,8 @@ std::string StepSource::with_tile(const Tile& tile) const {
   if (tile.family == Family::Loop) {
     const ir::Dim window = product(step_.window);
     const int64_t trips = window.is_constant() ? ceil_div(window.sample(), step_.ways) : kMaxElements;
-    settings += constant("kLanes", tile.columns) + constant("kWays", step_.ways) + flag("kReduces", step_.term.has_value());
+    settings +=
+        constant("kLanes", tile.columns) + constant("kWays", step_.ways) + flag("kReduces", step_.term.has_value());
     settings += constant("kUnroll", trips <= 16 ? std::max<int64_t>(trips, 1) : 4);
   } else {
     settings += constant("kRows", tile.rows) + constant("kColumns", tile.columns) + constant("kBlocks", tile.blocks);
@@ -221,9 +250,11 @@ std::string StepSource::with_tile(const Tile& tile) const {
     settings += constant("kSharedBytes", tile.shared_bytes) + flag("kResident", tile.resident);
     settings += flag("kPrefetches", tile.prefetched_registers(row_load_bytes(step_)) > 0);
   }
-  return fmt::format("#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  Divisor size[{}];\n}};\n{}struct Tile {{\n{}}};\n#include \"{}.cuh\"\n",
-                     tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 2, parameters_.size() + 1, text_,
-                     settings, name_of(tile.family));
+  return fmt::format(
+      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  Divisor size[{}];\n}};\n{}struct Tile "
+      "{{\n{}}};\n#include \"{}.cuh\"\n",
+      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 2, parameters_.size() + 1, text_,
+      settings, name_of(tile.family));
 }
 
 }  // namespace octavo::cuda

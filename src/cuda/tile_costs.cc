@@ -10,21 +10,26 @@ namespace {
 
 // By family, from Fp32 on.
 constexpr std::array<CostTerms, 4> kWeights = {{
-{1, 0, 0, 5e-3, 0, 0, 1.5e-6, 2e-5, 2e-5, 0, 0, 0, 0},
-{0.365, 0.542, 0.00332, 0.00252, 0.0302, 3.05e-05, 2.93e-07, 4.74e-06, 1.22e-06, 2.91e-05, 0, 0, 7.07e-05},
-{0.755, 0.415, 0.000935, 0.000872, 0, 4.35e-05, 2.96e-07, 6.59e-06, 0, 1.93e-05, 4.69e-05, 0, 5.46e-06},
-{0.77, 0, 0.00141, 0.000491, 0.0628, 2.64e-05, 5.09e-08, 1.13e-05, 2.07e-06, 2.97e-05, 0, 9.45e-07, 9.86e-05},
+    {0.714, 1.69, 0.00278, 0.00392, 0, 0, 1.35e-06, 1.25e-05, 0, 1.15e-05, 0, 0, 0},
+    {0.244, 0.572, 0.00369, 0.0022, 0.108, 3.33e-05, 2.75e-07, 7.27e-06, 1.69e-06, 2.7e-05, 0, 0, 4.06e-05},
+    {0.643, 0.491, 0.0011, 0.000955, 0, 4.95e-05, 2.67e-07, 7.66e-06, 0, 1.8e-05, 5.05e-05, 0, 0},
+    {0.672, 0.066, 0.00175, 0.000535, 0.0454, 3.04e-05, 4.42e-08, 1.25e-05, 1.95e-06, 2.71e-05, 0, 4.79e-07, 7.47e-05},
 }};
 
 double estimate(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
   const CostTerms terms = cost_terms(step, tile, binding, target);
-  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family) - 1).begin(), 0.0);
+  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family) - 1).begin(),
+                            0.0);
 }
 
 int spilled_registers(const Tile& tile, int load_bytes) {
   constexpr int kBookkeeping = 48, kRegisterFile = 65536;
-  const int available = std::min(kRegisterFile / (tile.blocks == 1 ? static_cast<int>(round_up(tile.threads, 128)) : tile.threads * tile.blocks) / 8 * 8, 255);
-  return std::max(tile.warp_rows * tile.warp_columns / 32 + tile.prefetched_registers(load_bytes) + kBookkeeping - available, 0);
+  const int available = std::min(
+      kRegisterFile / (tile.blocks == 1 ? static_cast<int>(round_up(tile.threads, 128)) : tile.threads * tile.blocks) /
+          8 * 8,
+      255);
+  return std::max(
+      tile.warp_rows * tile.warp_columns / 32 + tile.prefetched_registers(load_bytes) + kBookkeeping - available, 0);
 }
 
 }  // namespace
@@ -35,11 +40,14 @@ CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Bindi
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t tiles = ceil_div(binding(product(step.rows)), tile.rows) * ceil_div(conv.filters(), tile.columns);
   // Tiles on an average multiprocessor and on the busiest, and how many of those follow one another.
-  const double average = real(tiles) / target.multiprocessors, busiest = std::ceil(average), rounds = std::ceil(busiest / tile.blocks);
+  const double average = real(tiles) / target.multiprocessors, busiest = std::ceil(average),
+               rounds = std::ceil(busiest / tile.blocks);
   const int64_t steps = depth_steps(conv, tile), warp_steps = ceil_div(steps, tile.split);
   const double depth = real(steps) * tile.depth, elements = tile.rows * tile.columns;
   const int load_bytes = row_load_bytes(step);
-  const int instructions = 4 + (load_bytes > 0 ? 3 : 0) + (std::ranges::any_of(step.body.lines, ir::is_transcendental, &ir::Program::Line::op) ? 6 : 0);
+  const int instructions =
+      4 + (load_bytes > 0 ? 3 : 0) +
+      (std::ranges::any_of(step.body.lines, ir::is_transcendental, &ir::Program::Line::op) ? 6 : 0);
   return {
       1,
       std::min(average / tile.blocks, 1.0),  // a full GPU leaves the next kernel no room to start early
@@ -60,7 +68,8 @@ CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Bindi
   };
 }
 
-std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding, const Target& target) {
+std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding,
+                               const Target& target) {
   std::vector<Tile> tiles = candidate_tiles(plan, step, target);
   if (!step.conv) return tiles;
   std::multimap<double, Tile> by_cost;

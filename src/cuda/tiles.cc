@@ -37,7 +37,8 @@ bool suits_copy_engine(const Convolution& conv) {
 
 class Candidates {
  public:
-  Candidates(const Convolution& conv, int constants, const Target& target) : conv_(conv), constants_(constants), target_(target) {}
+  Candidates(const Convolution& conv, int constants, const Target& target)
+      : conv_(conv), constants_(constants), target_(target) {}
 
   std::vector<Tile> list() {
     if (!conv_.is_integer()) {
@@ -63,15 +64,27 @@ class Candidates {
   }
 
   void add_fp32() {
-    for (const auto [rows, columns, threads] : {std::array{128, 64, 256}, {64, 64, 256}, {128, 32, 256}, {32, 32, 128}, {128, 16, 128}, {32, 16, 128}}) {
-      add({.family = Family::Fp32, .rows = rows, .columns = columns, .threads = threads, .blocks = 2}, int64_t{2} * 64 * (rows + 4 + columns));
+    for (const auto [rows, columns, threads] :
+         {std::array{128, 64, 256}, {64, 64, 256}, {128, 32, 256}, {32, 32, 128}, {128, 16, 128}, {32, 16, 128}}) {
+      add({.family = Family::Fp32, .rows = rows, .columns = columns, .threads = threads, .blocks = 2},
+          int64_t{2} * 64 * (rows + 4 + columns));
     }
   }
 
   void add_staged() {
-    for (const auto [rows, columns, warp_rows, warp_columns, blocks] :
-         {std::array{128, 128, 64, 64, 2}, {128, 128, 32, 64, 2}, {128, 64, 32, 64, 3}, {64, 64, 32, 32, 4}, {128, 32, 32, 32, 4}, {64, 16, 16, 16, 4}}) {
-      Tile tile{Family::MmaStaged, rows, columns, warp_rows, warp_columns, 32 * (rows / warp_rows) * (columns / warp_columns), blocks};
+    for (const auto [rows, columns, warp_rows, warp_columns, blocks] : {std::array{128, 128, 64, 64, 2},
+                                                                        {128, 128, 32, 64, 2},
+                                                                        {128, 64, 32, 64, 3},
+                                                                        {64, 64, 32, 32, 4},
+                                                                        {128, 32, 32, 32, 4},
+                                                                        {64, 16, 16, 16, 4}}) {
+      Tile tile{Family::MmaStaged,
+                rows,
+                columns,
+                warp_rows,
+                warp_columns,
+                32 * (rows / warp_rows) * (columns / warp_columns),
+                blocks};
       const int stage_bytes = (rows + columns) * tile.depth;
       while (tile.blocks > 1 && budget(tile) < 2 * stage_bytes + constant_bytes(tile)) --tile.blocks;
       const int most = static_cast<int>(std::min<int64_t>(depth_steps(conv_, tile) + 1, 4));
@@ -83,7 +96,8 @@ class Candidates {
   void add_direct() {
     for (const auto [warp_rows, columns] : {std::array{16, 16}, {32, 16}, {16, 32}, {32, 32}, {16, 64}, {32, 64}}) {
       for (const auto [warps, split] : {std::array{4, 1}, {4, 2}, {4, 4}, {8, 4}, {8, 8}}) {
-        Tile tile{Family::MmaDirect, warps / split * warp_rows, columns, warp_rows, columns, 32 * warps, 512 / (32 * warps)};
+        Tile tile{Family::MmaDirect, warps / split * warp_rows, columns, warp_rows, columns,
+                  32 * warps,        512 / (32 * warps)};
         const int64_t steps = depth_steps(conv_, tile), warp_steps = ceil_div(steps, split);
         // The loop is unrolled whole, and each warp of a split must have work.
         if (warp_steps > 18 || (split - 1) * warp_steps >= steps || (split > 1 && warp_rows * columns > 1024)) continue;
@@ -91,7 +105,8 @@ class Candidates {
         tile.resident = true;
         const int loads_in_flight = warp_rows * columns > 1024 ? 8 : warp_rows * columns > 512 ? 12 : 18;
         tile.stages = static_cast<int>(ceil_div(warp_steps, ceil_div(warp_steps * (warp_rows / 8), loads_in_flight)));
-        const int64_t bytes = steps * columns * tile.depth + constant_bytes(tile) + (split > 1 ? warps * warp_rows * columns * 4 : 0);
+        const int64_t bytes =
+            steps * columns * tile.depth + constant_bytes(tile) + (split > 1 ? warps * warp_rows * columns * 4 : 0);
         if (warp_rows * columns > 1024) --tile.blocks;
         while (tile.blocks > 1 && bytes > budget(tile)) --tile.blocks;
         add(tile, bytes);
@@ -102,15 +117,29 @@ class Candidates {
   void add_wgmma() {
     const int64_t padded = round_up(conv_.channels(), 32);
     const int depth = round_up(padded, 128) * 3 <= padded * 4 ? 128 : round_up(padded, 64) * 3 <= padded * 4 ? 64 : 32;
-    for (const auto [rows, columns, blocks] :
-         {std::array{64, 16, 2}, {64, 32, 2}, {64, 32, 4}, {64, 64, 2}, {64, 64, 4}, {64, 128, 2}, {64, 128, 3}, {128, 32, 3}, {128, 64, 2},
-          {128, 64, 3}, {128, 128, 1}, {128, 128, 2}, {128, 256, 1}, {192, 128, 1}, {256, 128, 1}}) {
+    for (const auto [rows, columns, blocks] : {std::array{64, 16, 2},
+                                               {64, 32, 2},
+                                               {64, 32, 4},
+                                               {64, 64, 2},
+                                               {64, 64, 4},
+                                               {64, 128, 2},
+                                               {64, 128, 3},
+                                               {128, 32, 3},
+                                               {128, 64, 2},
+                                               {128, 64, 3},
+                                               {128, 128, 1},
+                                               {128, 128, 2},
+                                               {128, 256, 1},
+                                               {192, 128, 1},
+                                               {256, 128, 1}}) {
       Tile tile{Family::Wgmma, rows, columns, 16, columns, 2 * rows + 32, blocks, depth};
       const int64_t weight_bytes = int64_t{columns} * depth, all_weights = depth_steps(conv_, tile) * weight_bytes;
       const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes;
       tile.resident = room - all_weights >= int64_t{4} * rows * depth;
-      const int64_t stage_bytes = int64_t{rows} * depth + (tile.resident ? 0 : weight_bytes), fixed = tile.resident ? all_weights : 0;
-      tile.stages = static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, 4 * depth_steps(conv_, tile)}));
+      const int64_t stage_bytes = int64_t{rows} * depth + (tile.resident ? 0 : weight_bytes),
+                    fixed = tile.resident ? all_weights : 0;
+      tile.stages =
+          static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, 4 * depth_steps(conv_, tile)}));
       if (tile.stages >= 2) add(tile, fixed + tile.stages * stage_bytes + constant_bytes(tile) + kBarrierBytes);
     }
   }
@@ -138,7 +167,8 @@ std::string Tile::text() const {
 int64_t depth_steps(const Convolution& conv, const Tile& tile) {
   const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1);
   if (tile.family == Family::Wgmma) return taps * ceil_div(conv.channels(), tile.depth);
-  return ceil_div(taps * (conv.is_integer() ? round_up(conv.channels(), 16) : int64_t{4} * conv.channels()), tile.depth);
+  return ceil_div(taps * (conv.is_integer() ? round_up(conv.channels(), 16) : int64_t{4} * conv.channels()),
+                  tile.depth);
 }
 
 bool is_pointwise(const Convolution& conv) {
@@ -147,7 +177,8 @@ bool is_pointwise(const Convolution& conv) {
 
 int row_load_bytes(const plan::Step& step) {
   int bytes = 0;
-  for (const plan::Access& load : step.loads) bytes += step.rows.empty() || load.strides[0] == 0 ? 0 : size_of(load.dtype);
+  for (const plan::Access& load : step.loads)
+    bytes += step.rows.empty() || load.strides[0] == 0 ? 0 : size_of(load.dtype);
   return bytes;
 }
 

@@ -50,6 +50,7 @@ using CostTerms = std::array<double, 13>;
 CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target);
 
 /// The candidates, quickest first by a model of their cost. No GPU is needed.
-std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding, const Target& target);
+std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding,
+                               const Target& target);
 
 }  // namespace octavo::cuda

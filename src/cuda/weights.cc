@@ -29,13 +29,16 @@ Tensor pack_floats(const Convolution& conv, const Tile& tile) {
 
 }  // namespace
 
-std::array<int, 4> packing_key(const Tile& tile) { return {tile.family == Family::Wgmma ? 1 : 0, tile.columns, span_of(tile), tile.depth}; }
+std::array<int, 4> packing_key(const Tile& tile) {
+  return {tile.family == Family::Wgmma ? 1 : 0, tile.columns, span_of(tile), tile.depth};
+}
 
 Tensor pack_weights(const Convolution& conv, const Tile& tile) {
   if (!conv.is_integer()) return pack_floats(conv, tile);
   const bool swizzles = tile.family == Family::Wgmma;
   const int64_t steps = depth_steps(conv, tile), columns = round_up(conv.filters(), tile.columns);
-  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = conv.channels(), tap_bytes = round_up(channels, swizzles ? tile.depth : 16);
+  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = conv.channels(),
+                tap_bytes = round_up(channels, swizzles ? tile.depth : 16);
   Tensor packed = zeros(DType::Int8, {columns, steps, tile.depth});
   for (int64_t column = 0; column < columns; ++column) {
     const int64_t filter = filter_in_column(column, tile);
@@ -44,8 +47,10 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
         const int64_t k = tap * tap_bytes + channel;
         int64_t within = column % tile.columns * tile.depth + k % tile.depth;
         if (swizzles) within ^= (within >> 7) % (tile.depth / 16) * 16;
-        std::copy_n(conv.weights.data<char>() + (filter * taps + tap) * channels + channel, std::min<int64_t>(16, channels - channel),
-                    packed.data<char>() + (column / tile.columns * steps + k / tile.depth) * tile.columns * tile.depth + within);
+        std::copy_n(conv.weights.data<char>() + (filter * taps + tap) * channels + channel,
+                    std::min<int64_t>(16, channels - channel),
+                    packed.data<char>() + (column / tile.columns * steps + k / tile.depth) * tile.columns * tile.depth +
+                        within);
       }
     }
   }
@@ -55,7 +60,9 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
 Tensor pack_corrections(const Convolution& conv, const Tile& tile) {
   if (conv.zero_point == 0) return {};
   // Only the copy engine pads with 0; the other loops pad with the zero point and need just the first kind.
-  const auto kinds = [&](int axis) -> int64_t { return tile.family == Family::Wgmma ? most_cut_taps(conv, axis) + 1 : 1; };
+  const auto kinds = [&](int axis) -> int64_t {
+    return tile.family == Family::Wgmma ? most_cut_taps(conv, axis) + 1 : 1;
+  };
   const Shape borders = {kinds(0), kinds(0), kinds(1), kinds(1)};
   const int64_t columns = round_up(conv.filters(), tile.columns), height = conv.taps(0), width = conv.taps(1);
   Tensor table = zeros(DType::Int32, {element_count(borders), columns});

@@ -10,7 +10,8 @@ namespace {
 using Byte = unsigned char;
 
 Tensor blank(int64_t height, int64_t width, int64_t channels) {
-  if (height * width > kMaxPhotoPixels) fail("at {}x{} it is past the limit of {} pixels", width, height, kMaxPhotoPixels);
+  if (height * width > kMaxPhotoPixels)
+    fail("at {}x{} it is past the limit of {} pixels", width, height, kMaxPhotoPixels);
   return {DType::UInt8, {height, width, channels}};
 }
 
@@ -25,7 +26,8 @@ Tensor without_fourth_channel(const Tensor& image, int (*convert)(int channel, i
 }
 
 int exif_orientation(const Byte* jpeg, std::size_t size) {
-  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new_from_data(jpeg, size), exif_data_unref);
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new_from_data(jpeg, size),
+                                                                   exif_data_unref);
   const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
   return entry != nullptr && entry->size >= 2 ? exif_get_short(entry->data, exif_data_get_byte_order(exif.get())) : 1;
 }
@@ -50,14 +52,17 @@ Tensor decode_jpeg(const Byte* bytes, std::size_t size) {
   const auto check = [&](int status) {
     // Viewers show a photo with stray bytes in it; one that ends early is half grey.
     const std::string_view message = tjGetErrorStr2(decoder.get());
-    if (status != 0 && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || message.find("remature end") != std::string_view::npos)) fail("{}", message);
+    if (status != 0 &&
+        (tjGetErrorCode(decoder.get()) == TJERR_FATAL || message.find("remature end") != std::string_view::npos))
+      fail("{}", message);
   };
   int width = 0, height = 0, subsampling = 0, colours = 0;
   check(tjDecompressHeader3(decoder.get(), bytes, size, &width, &height, &subsampling, &colours));
   if (width <= 0 || height <= 0) fail("it holds no picture");
   const bool is_cmyk = colours == TJCS_CMYK || colours == TJCS_YCCK;
   Tensor image = blank(height, width, is_cmyk ? 4 : 3);
-  check(tjDecompress2(decoder.get(), bytes, size, image.data<Byte>(), width, 0, height, is_cmyk ? TJPF_CMYK : TJPF_RGB, TJFLAG_ACCURATEDCT));
+  check(tjDecompress2(decoder.get(), bytes, size, image.data<Byte>(), width, 0, height, is_cmyk ? TJPF_CMYK : TJPF_RGB,
+                      TJFLAG_ACCURATEDCT));
   // JPEG files store CMYK inverted.
   if (is_cmyk) image = without_fourth_channel(image, [](int ink, int black) { return (ink * black + 127) / 255; });
   return upright(image, exif_orientation(bytes, size));

@@ -26,7 +26,8 @@ struct ArrayHeader {
 };
 
 ArrayHeader parse_header(std::string_view start) {
-  if (!start.starts_with(kMagic) || start.size() < 12) fail("this is not a NumPy file; write it with numpy.save or numpy.savez");
+  if (!start.starts_with(kMagic) || start.size() < 12)
+    fail("this is not a NumPy file; write it with numpy.save or numpy.savez");
   const std::size_t length_bytes = start[6] == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::copy_n(start.data() + 8, length_bytes, reinterpret_cast<char*>(&length));
@@ -34,16 +35,23 @@ ArrayHeader parse_header(std::string_view start) {
   const std::string text(start.substr(8 + length_bytes, length));
   const auto field = [&](const char* pattern) {
     std::smatch match;
-    if (!std::regex_search(text, match, std::regex(pattern))) fail("it is not a plain array, or its header is damaged; save it again");
+    if (!std::regex_search(text, match, std::regex(pattern)))
+      fail("it is not a plain array, or its header is damaged; save it again");
     return match.str(1);
   };
 
   const std::string type = field(R"('descr':\s*'([<>|=][^']*)')");
   const auto* const code = std::ranges::find(kCodes, type.substr(1));
-  if (code == kCodes.end()) fail("its type '{}' is not supported; save it as float32, float64, int8, uint8, int32, int64 or bool", type);
-  ArrayHeader header{static_cast<DType>(code - kCodes.begin()), {}, type[0] == '>', field(R"('fortran_order':\s*(\w+))") == "True", 8 + length_bytes + length};
+  if (code == kCodes.end())
+    fail("its type '{}' is not supported; save it as float32, float64, int8, uint8, int32, int64 or bool", type);
+  ArrayHeader header{static_cast<DType>(code - kCodes.begin()),
+                     {},
+                     type[0] == '>',
+                     field(R"('fortran_order':\s*(\w+))") == "True",
+                     8 + length_bytes + length};
   const std::string sizes = field(R"('shape':\s*\(([\d, L]*)\))");
-  for (std::size_t at = sizes.find_first_not_of(", L"); at != std::string::npos; at = sizes.find_first_not_of(", L", at)) {
+  for (std::size_t at = sizes.find_first_not_of(", L"); at != std::string::npos;
+       at = sizes.find_first_not_of(", L", at)) {
     const auto [end, error] = std::from_chars(&sizes[at], sizes.data() + sizes.size(), header.shape.emplace_back());
     if (error != std::errc()) fail("its header is damaged; save it again");
     at = end - sizes.data();
@@ -66,11 +74,14 @@ Tensor parse_array(std::string_view bytes) {
 
 std::string format_array(const Tensor& tensor) {
   if (tensor.device().is_cuda()) fail("cannot save a tensor that is on the GPU; copy it to the host first");
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(tensor.dtype()) == 1 ? '|' : '<',
-                                 kCodes.at(static_cast<std::size_t>(tensor.dtype())), fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
+  std::string text =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(tensor.dtype()) == 1 ? '|' : '<', kCodes.at(static_cast<std::size_t>(tensor.dtype())),
+                  fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
   text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
   text += '\n';
-  return fmt::format("{}{:c}{:c}{:c}{:c}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256), static_cast<char>(text.size() / 256), text, bytes_of(tensor));
+  return fmt::format("{}{:c}{:c}{:c}{:c}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256),
+                     static_cast<char>(text.size() / 256), text, bytes_of(tensor));
 }
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
@@ -124,7 +135,8 @@ std::string format_archive(const Tensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const std::string& array = arrays.emplace_back(format_array(tensor));
     zip_source_t* source = zip_source_buffer(archive.get(), array.data(), array.size(), 0);
-    const zip_int64_t index = zip_file_add(archive.get(), fmt::format("{}{}", name.empty() ? "arr_0" : name, kSuffix).c_str(), source, ZIP_FL_ENC_GUESS);
+    const zip_int64_t index = zip_file_add(
+        archive.get(), fmt::format("{}{}", name.empty() ? "arr_0" : name, kSuffix).c_str(), source, ZIP_FL_ENC_GUESS);
     if (index < 0) fail("cannot store '{}': {}", name, zip_strerror(archive.get()));
     zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
     constexpr zip_uint16_t kFirstDay = 1 << 5 | 1;  // so that equal tensors give equal files
@@ -134,7 +146,8 @@ std::string format_archive(const Tensors& tensors) {
   std::ignore = archive.release();
 
   zip_stat_t status;
-  if (zip_source_stat(buffer.get(), &status) != 0 || zip_source_open(buffer.get()) != 0) fail("there are no tensors to save");
+  if (zip_source_stat(buffer.get(), &status) != 0 || zip_source_open(buffer.get()) != 0)
+    fail("there are no tensors to save");
   std::string bytes(status.size, '\0');
   zip_source_read(buffer.get(), bytes.data(), bytes.size());
   zip_source_close(buffer.get());
@@ -145,12 +158,14 @@ std::string format_archive(const Tensors& tensors) {
 
 Tensors load_tensors(const fs::path& path) {
   const std::string bytes = read_file(path);
-  return within(path.string(), [&] { return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}}; });
+  return within(path.string(),
+                [&] { return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}}; });
 }
 
 void save_tensors(const fs::path& path, const Tensors& tensors) {
   const bool single = path.extension() == kSuffix;
-  if (single && tensors.size() != 1) fail("{} can hold one array, but there are {}; use a .npz", path.string(), tensors.size());
+  if (single && tensors.size() != 1)
+    fail("{} can hold one array, but there are {}; use a .npz", path.string(), tensors.size());
   write_file(path, single ? format_array(tensors.begin()->second) : format_archive(tensors));
 }
 

@@ -8,8 +8,10 @@ namespace {
 
 bool is_photo_name(const fs::path& path) {
   std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".jpe" || extension == ".jfif" || extension == ".png";
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return extension == ".jpg" || extension == ".jpeg" || extension == ".jpe" || extension == ".jfif" ||
+         extension == ".png";
 }
 
 // Hidden files and folders hold thumbnails and resource forks. Each linked folder is entered once.
@@ -39,8 +41,11 @@ PhotoFolder::PhotoFolder(const fs::path& folder, PhotoFormat format, int64_t lim
   } catch (const fs::filesystem_error& error) {
     fail("cannot read the photo folder {}: {}", error.path1().string(), error.code().message());
   }
-  if (all.empty()) fail("the folder {} has no photos; put JPEG or PNG files in it{}", folder.string(), others > 0 ? fmt::format(" (it has {} other files)", others) : "");
-  if (others > 0 && log_) log_(fmt::format("skipped {} file(s) in {} that are not JPEG or PNG photos", others, folder.string()));
+  if (all.empty())
+    fail("the folder {} has no photos; put JPEG or PNG files in it{}", folder.string(),
+         others > 0 ? fmt::format(" (it has {} other files)", others) : "");
+  if (others > 0 && log_)
+    log_(fmt::format("skipped {} file(s) in {} that are not JPEG or PNG photos", others, folder.string()));
   const int64_t count = limit > 0 ? std::min<int64_t>(limit, std::ssize(all)) : std::ssize(all);
   for (int64_t i = 0; i < count; ++i) paths_.push_back(all[i * std::ssize(all) / count]);
 }
@@ -69,7 +74,8 @@ void PhotoFolder::decode_more() {
     if (faults[i].empty()) {
       ready_.push_back({path, tensors[i]});
     } else if (++damaged_ * 100 > size()) {
-      fail("{} is damaged ({}), which makes over 1% of the photos in {}; remove or replace it", path.string(), faults[i], folder_.string());
+      fail("{} is damaged ({}), which makes over 1% of the photos in {}; remove or replace it", path.string(),
+           faults[i], folder_.string());
     } else if (log_) {
       log_(fmt::format("skipped the damaged photo {} ({})", path.string(), faults[i]));
     }

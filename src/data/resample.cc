@@ -10,7 +10,8 @@ Tensor resample_axis(const Tensor& image, int axis, const Resampling& how) {
   Shape shape = image.shape();
   const int64_t length = std::exchange(shape[axis], how.count[axis]);
   const int64_t outer = axis == 0 ? 1 : shape[0], inner = axis == 0 ? shape[1] * 3 : 3;
-  const double step = static_cast<double>(length) / static_cast<double>(how.size[axis]), reach = how.antialias ? std::max(step, 1.0) : 1;
+  const double step = static_cast<double>(length) / static_cast<double>(how.size[axis]),
+               reach = how.antialias ? std::max(step, 1.0) : 1;
   Tensor result(DType::UInt8, shape);
   std::vector<float> weights, sums(inner);
   for (int64_t i = 0; i < shape[axis]; ++i) {
@@ -27,7 +28,8 @@ Tensor resample_axis(const Tensor& image, int axis, const Resampling& how) {
       for (const float weight : weights) {
         for (float& sum : sums) sum += weight / total * static_cast<float>(*from++);
       }
-      std::ranges::transform(sums, result.data<std::uint8_t>() + (row * shape[axis] + i) * inner, [](float sum) { return static_cast<std::uint8_t>(sum); });
+      std::ranges::transform(sums, result.data<std::uint8_t>() + (row * shape[axis] + i) * inner,
+                             [](float sum) { return static_cast<std::uint8_t>(sum); });
     }
   }
   return result;
@@ -35,6 +37,8 @@ Tensor resample_axis(const Tensor& image, int axis, const Resampling& how) {
 
 }  // namespace
 
-Tensor resample(const Tensor& image, const Resampling& how) { return resample_axis(resample_axis(image, 1, how), 0, how); }
+Tensor resample(const Tensor& image, const Resampling& how) {
+  return resample_axis(resample_axis(image, 1, how), 0, how);
+}
 
 }  // namespace octavo::data

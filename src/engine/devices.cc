@@ -9,7 +9,9 @@ namespace {
 std::string problem_with(int index, const EngineFile* file) {
   if (std::string problem = cuda::problem_with_device(index); !problem.empty()) return problem;
   const std::string prefix = cuda::Target::of_device(index).name() + "/";
-  const bool has_kernels = file != nullptr && std::ranges::any_of(file->kernels, [&](const auto& kernel) { return kernel.first.starts_with(prefix); });
+  const bool has_kernels = file != nullptr && std::ranges::any_of(file->kernels, [&](const auto& kernel) {
+                             return kernel.first.starts_with(prefix);
+                           });
   return has_kernels ? "" : cuda::problem_with_compiler();
 }
 

@@ -22,7 +22,8 @@ Tensor allocate_on_device(const EngineState& state, DType dtype, const Shape& sh
 }
 
 // Allocates the outputs beside the inputs, runs, and waits.
-std::vector<Tensor> run_to_completion(const EngineState& state, engine::Session& session, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> run_to_completion(const EngineState& state, engine::Session& session,
+                                      const std::vector<Tensor>& inputs) {
   const bool on_gpu = std::ranges::any_of(inputs, [](const Tensor& input) { return input.device().is_cuda(); });
   std::vector<Tensor> outputs;
   for (const Shape& shape : session.output_shapes(engine::shapes_of(inputs))) {
@@ -42,7 +43,8 @@ std::map<std::string, T> by_name(const std::vector<TensorInfo>& declared, const 
 }
 
 Tensor copied(const EngineState& state, Tensor to, const Tensor& from) {
-  if (from.device().is_cuda() && from.device() != state.backend->device()) fail("the tensor is on {}, which is not the engine's device", from.device().name());
+  if (from.device().is_cuda() && from.device() != state.backend->device())
+    fail("the tensor is on {}, which is not the engine's device", from.device().name());
   state.backend->copy(to, from, nullptr);
   state.backend->synchronize(nullptr);
   return to;
@@ -67,7 +69,8 @@ Shapes Context::output_shapes(const Shapes& inputs) {
 }
 
 void Context::run(const Tensors& inputs, const Tensors& outputs, void* stream) {
-  state_->session.run(typed_inputs(*state_->engine, inputs), in_order(state_->engine->outputs, outputs, "output"), stream);
+  state_->session.run(typed_inputs(*state_->engine, inputs), in_order(state_->engine->outputs, outputs, "output"),
+                      stream);
 }
 
 void Context::synchronize(void* stream) { state_->engine->backend->synchronize(stream); }
@@ -102,7 +105,9 @@ Shapes Engine::largest_output_shapes() const {
 Device Engine::device() const { return state_->backend->device(); }
 std::string Engine::device_description() const { return state_->backend->description(); }
 Tensor Engine::allocate(DType dtype, const Shape& shape) const { return allocate_on_device(*state_, dtype, shape); }
-Tensor Engine::to_device(const Tensor& tensor) const { return copied(*state_, allocate(tensor.dtype(), tensor.shape()), tensor); }
+Tensor Engine::to_device(const Tensor& tensor) const {
+  return copied(*state_, allocate(tensor.dtype(), tensor.shape()), tensor);
+}
 Tensor Engine::to_host(const Tensor& tensor) const { return copied(*state_, {tensor.dtype(), tensor.shape()}, tensor); }
 
 Tensors Engine::run(const Tensors& inputs) const {

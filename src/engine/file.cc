@@ -24,7 +24,9 @@ struct Header {
 
 void refuse_foreign(std::string_view bytes) {
   if (bytes.starts_with("ftrt") || bytes.starts_with("ptrt")) {
-    fail("this is a TensorRT engine, which only TensorRT reads; build an engine from its ONNX model with `octavo convert`");
+    fail(
+        "this is a TensorRT engine, which only TensorRT reads; build an engine from its ONNX model with `octavo "
+        "convert`");
   }
   fail("this is not an octavo engine; build one with `octavo convert`");
 }
@@ -44,7 +46,8 @@ EngineFile from_payload(const Json& index, std::string_view blobs) {
   for (const Json& profile : index.at("profiles")) {
     file.profiles.emplace_back();
     for (const auto& [name, range] : profile.items()) {
-      file.profiles.back()[name] = {range.at("smallest").get<Shape>(), range.at("usual").get<Shape>(), range.at("largest").get<Shape>()};
+      file.profiles.back()[name] = {range.at("smallest").get<Shape>(), range.at("usual").get<Shape>(),
+                                    range.at("largest").get<Shape>()};
     }
   }
   return file;
@@ -64,13 +67,18 @@ Json to_json(const std::vector<Profile>& profiles) {
 }
 
 bool is_engine(std::string_view first_bytes) {
-  return first_bytes.starts_with(kMagic.substr(0, 4)) || first_bytes.starts_with("ftrt") || first_bytes.starts_with("ptrt");
+  return first_bytes.starts_with(kMagic.substr(0, 4)) || first_bytes.starts_with("ftrt") ||
+         first_bytes.starts_with("ptrt");
 }
 
 std::string serialize(const EngineFile& file) {
   const std::string model = model::serialize(file.model);
-  Json index = {{"device", file.built_for_gpu ? "cuda" : "cpu"}, {"profiles", to_json(file.profiles)}, {"usual_shapes", file.usual_shapes},
-                {"report", file.report}, {"model", model.size()}, {"kernels", Json::object()}};
+  Json index = {{"device", file.built_for_gpu ? "cuda" : "cpu"},
+                {"profiles", to_json(file.profiles)},
+                {"usual_shapes", file.usual_shapes},
+                {"report", file.report},
+                {"model", model.size()},
+                {"kernels", Json::object()}};
   for (const auto& [key, image] : file.kernels) index["kernels"][key] = image.size();
   const std::string text = to_text(index);
 
@@ -89,7 +97,8 @@ EngineFile parse(std::string_view bytes) {
   Header header{};
   std::memcpy(&header, bytes.data(), std::min(sizeof header, bytes.size()));
   if (header.version > kFormatVersion) {
-    fail("the engine has format {}, from a newer octavo than this one (format {}); upgrade octavo or build it again", header.version, kFormatVersion);
+    fail("the engine has format {}, from a newer octavo than this one (format {}); upgrade octavo or build it again",
+         header.version, kFormatVersion);
   }
   if (bytes.size() < sizeof header || bytes.size() - sizeof header < header.payload_bytes) {
     fail("the engine is cut short at {} bytes; copy or build it again", bytes.size());

@@ -11,7 +11,8 @@ void check_names(const std::vector<TensorInfo>& declared, const std::vector<std:
 
 /// The values in the declared order.
 template <class T>
-std::vector<T> in_order(const std::vector<TensorInfo>& declared, const std::map<std::string, T>& given, std::string_view role = "input") {
+std::vector<T> in_order(const std::vector<TensorInfo>& declared, const std::map<std::string, T>& given,
+                        std::string_view role = "input") {
   std::vector<T> ordered;
   for (const TensorInfo& info : declared) {
     const auto found = given.find(declared.size() == 1 && given.contains("") ? "" : info.name);
@@ -36,9 +37,10 @@ Tensor with_declared_type(const TensorInfo& info, const Tensor& tensor);
 Profile completed(const std::vector<TensorInfo>& inputs, const Profile& profile);
 
 /// Fails, with the allowed ranges, unless the shapes lie in one of the profiles or there are none.
-void check_profiles(const std::vector<TensorInfo>& inputs, const std::vector<Profile>& profiles, const std::vector<Shape>& shapes);
+void check_profiles(const std::vector<TensorInfo>& inputs, const std::vector<Profile>& profiles,
+                    const std::vector<Shape>& shapes);
 
 /// One corner of a profile: `&ShapeRange::smallest`, `usual` or `largest`.
-Shapes corner_of(const Profile& profile, Shape ShapeRange::*corner);
+Shapes corner_of(const Profile& profile, Shape ShapeRange::* corner);
 
 }  // namespace octavo::engine

@@ -2,15 +2,18 @@
 
 namespace octavo::engine {
 
-void describe_layers(Json& report, const std::vector<lower::Layer>& layers, const std::map<std::string, std::string>& reasons) {
+void describe_layers(Json& report, const std::vector<lower::Layer>& layers,
+                     const std::map<std::string, std::string>& reasons) {
   int64_t total = 0, in_int8 = 0;
   Json list = Json::array();
   for (const lower::Layer& layer : layers) {
     const int64_t work = layer.multiply_adds.sample();
     total += work;
     in_int8 += layer.int8 ? work : 0;
-    list.push_back({{"name", layer.name}, {"op", layer.op}, {"precision", layer.int8 ? "int8" : "fp32"}, {"multiply_adds", work}});
-    if (const auto reason = reasons.find(layer.output); reason != reasons.end() && !layer.int8) list.back()["reason"] = reason->second;
+    list.push_back(
+        {{"name", layer.name}, {"op", layer.op}, {"precision", layer.int8 ? "int8" : "fp32"}, {"multiply_adds", work}});
+    if (const auto reason = reasons.find(layer.output); reason != reasons.end() && !layer.int8)
+      list.back()["reason"] = reason->second;
   }
   if (in_int8 > 0) report["precision"] = "int8";
   report["int8_share"] = total > 0 ? static_cast<double>(in_int8) / static_cast<double>(total) : 0.0;

@@ -7,7 +7,8 @@ constexpr std::size_t kMostShapes = 16;
 
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
-  return a.device() == b.device() && std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
+  return a.device() == b.device() &&
+         std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
 }
 
 }  // namespace
@@ -26,12 +27,15 @@ Session::Bound& Session::bound_for(const std::vector<Shape>& input_shapes) {
   auto [compiled, sizes] = engine_.plan_for(input_shapes);
   const plan::Binding binding(compiled->plan, std::move(sizes));
   std::vector<Shape> output_shapes;
-  for (const ir::ValueId id : compiled->plan.graph.outputs) output_shapes.push_back(binding(compiled->plan.graph[id].shape));
+  for (const ir::ValueId id : compiled->plan.graph.outputs)
+    output_shapes.push_back(binding(compiled->plan.graph[id].shape));
   if (bound_.size() == kMostShapes) bound_.pop_back();
   return bound_.emplace_front(Bound{input_shapes, std::move(output_shapes), std::move(compiled), binding, nullptr});
 }
 
-const std::vector<Shape>& Session::output_shapes(const std::vector<Shape>& input_shapes) { return bound_for(input_shapes).output_shapes; }
+const std::vector<Shape>& Session::output_shapes(const std::vector<Shape>& input_shapes) {
+  return bound_for(input_shapes).output_shapes;
+}
 
 void Session::grow(Memory& memory, std::size_t bytes) {
   if (memory.data && memory.bytes >= bytes) return;
@@ -56,7 +60,8 @@ void Session::make_ready(Bound& bound, void* stream) {
 Tensor Session::usable_by_kernels(const Tensor& tensor, const std::string& name, std::size_t slot) {
   const Device device = engine_.backend->device();
   if (tensor.device().is_cuda() && tensor.device() != device) {
-    fail("'{}' is on {}, but the engine runs on {}; move it, or load the engine there", name, tensor.device().name(), device.name());
+    fail("'{}' is on {}, but the engine runs on {}; move it, or load the engine there", name, tensor.device().name(),
+         device.name());
   }
   if (tensor.data() == nullptr && tensor.elements() > 0) fail("'{}' has no memory", name);
   const std::uintptr_t alignment = device.is_cuda() ? 16 : size_of(tensor.dtype());
@@ -74,8 +79,8 @@ void Session::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const TensorInfo& info = engine_.outputs[i];
     if (outputs[i].dtype() != info.dtype || outputs[i].shape() != bound.output_shapes[i]) {
-      fail("output '{}' must be {} {}, but is {} {}", info.name, name_of(info.dtype), format_shape(bound.output_shapes[i]),
-           name_of(outputs[i].dtype()), format_shape(outputs[i].shape()));
+      fail("output '{}' must be {} {}, but is {} {}", info.name, name_of(info.dtype),
+           format_shape(bound.output_shapes[i]), name_of(outputs[i].dtype()), format_shape(outputs[i].shape()));
     }
     const auto overlaps = [&](const Tensor& other) { return overlap(other, outputs[i]); };
     if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(std::span(outputs).first(i), overlaps)) {

@@ -31,9 +31,9 @@ struct Reduce {
 /// of the weights; for 8-bit operands, exactly, in 32 bits.
 struct Conv {
   ValueId input = 0;
-  Tensor weights;  ///< [filters, height, width, channels of a group]
+  Tensor weights;             ///< [filters, height, width, channels of a group]
   int64_t model_weights = 0;  ///< how many of them are the model's, and not zeros that fill tiles
-  int groups = 1;  ///< if more, each has a multiple of 16 channels and of 16 filters
+  int groups = 1;             ///< if more, each has a multiple of 16 channels and of 16 filters
   std::array<int, 2> stride = {1, 1}, dilation = {1, 1}, pad_before = {}, pad_after = {};
   int zero_point = 0;  ///< of the input; padding stands for this value
 

@@ -9,37 +9,37 @@
 namespace octavo::ir {
 
 // Name, function, and the types that it takes.
-#define OCTAVO_ARITHMETIC(X)     \
-  X(Add, add, Any)               \
-  X(Sub, sub, Any)               \
-  X(Mul, mul, Any)               \
-  X(Div, div, Any)               \
-  X(Rem, rem, Any)               \
-  X(Min, min, Any)               \
-  X(Max, max, Any)               \
-  X(Neg, neg, Any)               \
-  X(Abs, abs, Any)               \
-  X(Less, less, Any)             \
-  X(LessEqual, less_equal, Any)  \
-  X(Equal, equal, Any)           \
-  X(Select, select, Any)         \
-  X(BitAnd, bit_and, Integers)   \
-  X(BitOr, bit_or, Integers)     \
-  X(BitXor, bit_xor, Integers)   \
-  X(Fma, fma, Floats)            \
-  X(Floor, floor, Floats)        \
-  X(Ceil, ceil, Floats)          \
-  X(Round, round, Floats)        \
-  X(Sqrt, sqrt, Floats)          \
-  X(ToUInt8, to_uint8, Floats)   \
-  X(ToInt8, to_int8, Floats)     \
-  X(Exp, exp, Floats)            \
-  X(Log, log, Floats)            \
-  X(Pow, pow, Floats)            \
-  X(Sin, sin, Floats)            \
-  X(Cos, cos, Floats)            \
-  X(Tanh, tanh, Floats)          \
-  X(Erf, erf, Floats)            \
+#define OCTAVO_ARITHMETIC(X)    \
+  X(Add, add, Any)              \
+  X(Sub, sub, Any)              \
+  X(Mul, mul, Any)              \
+  X(Div, div, Any)              \
+  X(Rem, rem, Any)              \
+  X(Min, min, Any)              \
+  X(Max, max, Any)              \
+  X(Neg, neg, Any)              \
+  X(Abs, abs, Any)              \
+  X(Less, less, Any)            \
+  X(LessEqual, less_equal, Any) \
+  X(Equal, equal, Any)          \
+  X(Select, select, Any)        \
+  X(BitAnd, bit_and, Integers)  \
+  X(BitOr, bit_or, Integers)    \
+  X(BitXor, bit_xor, Integers)  \
+  X(Fma, fma, Floats)           \
+  X(Floor, floor, Floats)       \
+  X(Ceil, ceil, Floats)         \
+  X(Round, round, Floats)       \
+  X(Sqrt, sqrt, Floats)         \
+  X(ToUInt8, to_uint8, Floats)  \
+  X(ToInt8, to_int8, Floats)    \
+  X(Exp, exp, Floats)           \
+  X(Log, log, Floats)           \
+  X(Pow, pow, Floats)           \
+  X(Sin, sin, Floats)           \
+  X(Cos, cos, Floats)           \
+  X(Tanh, tanh, Floats)         \
+  X(Erf, erf, Floats)           \
   X(Sigmoid, sigmoid, Floats)
 
 enum class Op : std::uint8_t {

@@ -36,7 +36,8 @@ std::string primitive_text(const Value& value) {
                        program_text(Program(reduce->term)));
   }
   if (const auto* conv = value.as<Conv>()) {
-    return fmt::format("conv %{} with {} in {} group(s)", conv->input, format_shape(conv->weights.shape()), conv->groups);
+    return fmt::format("conv %{} with {} in {} group(s)", conv->input, format_shape(conv->weights.shape()),
+                       conv->groups);
   }
   if (const auto* concat = value.as<Concat>()) {
     return fmt::format("concat %{} on {}", fmt::join(concat->parts, " %"), concat->axis);

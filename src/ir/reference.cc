@@ -84,8 +84,10 @@ Accumulate convolution(const Conv& conv, const Tensor& input) {
         const int64_t y = index[2] * conv.stride[0] + r * conv.dilation[0] - conv.pad_before[0];
         const int64_t x = index[3] * conv.stride[1] + s * conv.dilation[1] - conv.pad_before[1];
         if (y < 0 || y >= height || x < 0 || x >= width) continue;
-        const Pixel* pixel = image.data<Pixel>() + ((index[0] * height + y) * width + x) * image.shape()[3] + index[1] / conv.group_filters() * channels;
-        const Weight* filter = conv.weights.data<Weight>() + ((index[1] * conv.taps(0) + r) * conv.taps(1) + s) * channels;
+        const Pixel* pixel = image.data<Pixel>() + ((index[0] * height + y) * width + x) * image.shape()[3] +
+                             index[1] / conv.group_filters() * channels;
+        const Weight* filter =
+            conv.weights.data<Weight>() + ((index[1] * conv.taps(0) + r) * conv.taps(1) + s) * channels;
         for (int64_t c = 0; c < channels; ++c) {
           if constexpr (std::is_same_v<Weight, float>) {
             sum = std::fma(pixel[c], filter[c], sum);
@@ -163,8 +165,10 @@ bool fold(Graph& graph, ValueId id) {
   Value& value = graph[id];
   if (value.is<Constant>()) return true;
   if (value.is<Input>() || depends_on_sizes(value)) return false;
-  if (!std::ranges::all_of(value.operands(), [&](ValueId operand) { return graph[operand].is<Constant>(); })) return false;
-  value.primitive = Constant{evaluate(value, {}, [&](ValueId operand) { return graph[operand].as<Constant>()->tensor; })};
+  if (!std::ranges::all_of(value.operands(), [&](ValueId operand) { return graph[operand].is<Constant>(); }))
+    return false;
+  value.primitive =
+      Constant{evaluate(value, {}, [&](ValueId operand) { return graph[operand].as<Constant>()->tensor; })};
   value.body = {};
   return true;
 }

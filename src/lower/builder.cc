@@ -173,7 +173,8 @@ std::vector<Expr> Builder::elements(const Ref& x) {
 
 Ref Builder::dequantize(const Quantization& quantization) {
   const Ref result = map(DType::Float32, quantization.source.shape(), [&](const Index& index) {
-    const Expr steps = quantization.source(index) - along_axis(*this, quantization.zero_points, index, quantization.axis);
+    const Expr steps =
+        quantization.source(index) - along_axis(*this, quantization.zero_points, index, quantization.axis);
     return cast(steps, DType::Float32) * along_axis(*this, quantization.scales, index, quantization.axis);
   });
   quantizations_.emplace(result.id(), quantization);

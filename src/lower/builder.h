@@ -51,7 +51,9 @@ class Builder {
   void set_name(std::string name) { name_ = std::move(name); }
 
   Ref add(Value value);
-  Ref add_constant(const Tensor& tensor) { return add({{}, tensor.dtype(), to_dims(tensor.shape()), Constant{tensor}}); }
+  Ref add_constant(const Tensor& tensor) {
+    return add({{}, tensor.dtype(), to_dims(tensor.shape()), Constant{tensor}});
+  }
   Ref map(DType dtype, const Dims& shape, const Element& element);
   Ref reduce(DType dtype, const Dims& shape, Op combine, const Dims& window, const Term& term,
              const Epilogue& epilogue = {});

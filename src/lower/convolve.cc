@@ -25,7 +25,8 @@ Tensor bundled_filters(const Tensor& weights, int64_t groups, int64_t bundle) {
   shape[3] *= bundle;
   Tensor dense = zeros(weights.dtype(), shape);
   for (int64_t i = 0; i < runs; ++i) {
-    std::copy_n(grouped.data<char>() + i * run, run, dense.data<char>() + (i * bundle + i / (runs / groups) % bundle) * run);
+    std::copy_n(grouped.data<char>() + i * run, run,
+                dense.data<char>() + (i * bundle + i / (runs / groups) % bundle) * run);
   }
   return dense;
 }
@@ -45,9 +46,11 @@ Ref as_matrix_product(Builder& builder, const Factors& factors, const Tensor& we
   if (flat) window.axes.insert(window.axes.begin(), {1, 1});
   const int64_t bundle = groups_per_bundle(weights.shape()[1], weights.shape()[0] / groups, groups);
   Conv conv{.input = (flat ? builder.permute(factors.input, {0, 1, -1, 2}) : factors.input).id(),
-            .weights = bundled_filters(weights.reshaped({weights.shape()[0], weights.shape()[1], window.axes[0].taps, window.axes[1].taps}), groups, bundle),
-.model_weights = weights.elements(),
-.groups = static_cast<int>(groups / bundle),
+            .weights = bundled_filters(
+                weights.reshaped({weights.shape()[0], weights.shape()[1], window.axes[0].taps, window.axes[1].taps}),
+                groups, bundle),
+            .model_weights = weights.elements(),
+            .groups = static_cast<int>(groups / bundle),
             .zero_point = factors.zero_point};
   for (const int i : {0, 1}) {
     conv.stride[i] = static_cast<int>(window.axes[i].stride);
@@ -56,7 +59,8 @@ Ref as_matrix_product(Builder& builder, const Factors& factors, const Tensor& we
     conv.pad_after[i] = static_cast<int>(window.axes[i].pad_after);
   }
   const Expr body = epilogue(Expr::accumulator(compute_type(weights.dtype())), loop_index(4));
-  const Ref result = builder.add({{}, DType::Float32, window.output_shape(factors.input.size(0), conv.filters()), conv, body});
+  const Ref result =
+      builder.add({{}, DType::Float32, window.output_shape(factors.input.size(0), conv.filters()), conv, body});
   return flat ? builder.permute(result, {0, 1, 3}) : result;
 }
 
@@ -70,8 +74,9 @@ Ref as_reduction(Builder& builder, const Factors& factors, const Window& window,
     position.insert(position.begin(), filter);
     return pixel * weights(position);
   };
-  return builder.reduce(factors.is_integer() ? DType::Float32 : x.dtype(), window.output_shape(x.size(0), weights.size(0)),
-                        Op::Add, {weights.shape().begin() + 1, weights.shape().end()}, term, epilogue);
+  return builder.reduce(factors.is_integer() ? DType::Float32 : x.dtype(),
+                        window.output_shape(x.size(0), weights.size(0)), Op::Add,
+                        {weights.shape().begin() + 1, weights.shape().end()}, term, epilogue);
 }
 
 }  // namespace
@@ -80,7 +85,8 @@ Factors Factors::of(Builder& builder, const Ref& input, const Ref& weights, int 
   const Quantization *x = builder.quantization_of(input), *w = builder.quantization_of(weights);
   const bool exact = x != nullptr && w != nullptr && x->is_per_tensor() && is_byte(x->source.dtype()) &&
                      w->source.dtype() == DType::Int8 && (w->is_per_tensor() || w->axis == filter_axis) &&
-                     std::ranges::count(w->zero_points, 0) == std::ssize(w->zero_points) && all_constant(weights.shape()) &&
+                     std::ranges::count(w->zero_points, 0) == std::ssize(w->zero_points) &&
+                     all_constant(weights.shape()) &&
                      product(weights.shape()).sample() <= kMaxExactDepth * weights.size(filter_axis).sample();
   if (!exact) return {input, weights};
   Factors factors{x->source, w->source, x->zero_points[0], w->scales};
@@ -92,7 +98,8 @@ Ref convolve(Builder& builder, const Factors& factors, const Window& window, int
   const auto epilogue = [&](const Expr& sum, const Index& index) {
     return factors.is_integer() ? cast(sum, DType::Float32) * along_axis(builder, factors.scales, index, 1) : sum;
   };
-  const std::optional<Tensor> fixed = suits_tiles(factors, window, groups) ? builder.constant(factors.weights) : std::nullopt;
+  const std::optional<Tensor> fixed =
+      suits_tiles(factors, window, groups) ? builder.constant(factors.weights) : std::nullopt;
   return fixed ? as_matrix_product(builder, factors, *fixed, window, groups, epilogue)
                : as_reduction(builder, factors, window, groups, epilogue);
 }

@@ -56,7 +56,8 @@ Expr modulo(const Node& node, const Arguments& x) {
 
 Expr is_infinite(const Node& node, const Arguments& x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  return equal(x[0], kInfinity) * node.integer("detect_positive", 1) + equal(x[0], -kInfinity) * node.integer("detect_negative", 1);
+  return equal(x[0], kInfinity) * node.integer("detect_positive", 1) +
+         equal(x[0], -kInfinity) * node.integer("detect_negative", 1);
 }
 
 Outputs clip(const Node& node) {
@@ -93,23 +94,23 @@ Outputs batch_normalization(const Node& node) {
     return parameter(1, index) / apply(Op::Sqrt, {parameter(4, index) + node.number("epsilon", 1e-5)});
   };
   const Ref factor = node->map(x.dtype(), channels, gain);
-  const Ref offset = node->map(x.dtype(), channels, [&](const Index& index) {
-    return parameter(2, index) - parameter(3, index) * gain(index);
-  });
-  return node->map(x.dtype(), x.shape(), [&](const Index& index) { return x(index) * factor({index[1]}) + offset({index[1]}); });
+  const Ref offset = node->map(
+      x.dtype(), channels, [&](const Index& index) { return parameter(2, index) - parameter(3, index) * gain(index); });
+  return node->map(x.dtype(), x.shape(),
+                   [&](const Index& index) { return x(index) * factor({index[1]}) + offset({index[1]}); });
 }
 
 }  // namespace
 
 void add_elementwise(Operators& operators) {
   const std::map<std::string, Op> single = {
-      {"Sub", Op::Sub},   {"Div", Op::Div},   {"Neg", Op::Neg},     {"Abs", Op::Abs},   {"Floor", Op::Floor},
-      {"Ceil", Op::Ceil}, {"Sqrt", Op::Sqrt}, {"Round", Op::Round}, {"Exp", Op::Exp},   {"Log", Op::Log},
-      {"Sin", Op::Sin},   {"Cos", Op::Cos},   {"Tanh", Op::Tanh},   {"Erf", Op::Erf},   {"Sigmoid", Op::Sigmoid}};
+      {"Sub", Op::Sub},   {"Div", Op::Div},   {"Neg", Op::Neg},     {"Abs", Op::Abs}, {"Floor", Op::Floor},
+      {"Ceil", Op::Ceil}, {"Sqrt", Op::Sqrt}, {"Round", Op::Round}, {"Exp", Op::Exp}, {"Log", Op::Log},
+      {"Sin", Op::Sin},   {"Cos", Op::Cos},   {"Tanh", Op::Tanh},   {"Erf", Op::Erf}, {"Sigmoid", Op::Sigmoid}};
   for (const auto& [name, op] : single) operators[name] = arithmetic(plain(op));
   const std::map<std::string, Op> variadic = {
-      {"Add", Op::Add},           {"Sum", Op::Add},         {"Mul", Op::Mul},           {"Min", Op::Min},
-      {"Max", Op::Max},           {"And", Op::BitAnd},      {"Or", Op::BitOr},          {"Xor", Op::BitXor},
+      {"Add", Op::Add},           {"Sum", Op::Add},         {"Mul", Op::Mul},          {"Min", Op::Min},
+      {"Max", Op::Max},           {"And", Op::BitAnd},      {"Or", Op::BitOr},         {"Xor", Op::BitXor},
       {"BitwiseAnd", Op::BitAnd}, {"BitwiseOr", Op::BitOr}, {"BitwiseXor", Op::BitXor}};
   for (const auto& [name, op] : variadic) operators[name] = arithmetic(chained(op));
 
@@ -125,13 +126,14 @@ void add_elementwise(Operators& operators) {
   operators["Pow"] = arithmetic(power);
   operators["Mod"] = arithmetic(modulo);
   operators["Reciprocal"] = arithmetic([](const Node&, const Arguments& x) { return 1 / x[0]; });
-  operators["Mean"] = arithmetic([](const Node& node, const Arguments& x) { return chained(Op::Add)(node, x) / count_of(x); });
-  operators["Sign"] = arithmetic([](const Node&, const Arguments& x) { return select(0 < x[0], 1, select(x[0] < 0, -1, x[0])); });
+  operators["Mean"] =
+      arithmetic([](const Node& node, const Arguments& x) { return chained(Op::Add)(node, x) / count_of(x); });
+  operators["Sign"] =
+      arithmetic([](const Node&, const Arguments& x) { return select(0 < x[0], 1, select(x[0] < 0, -1, x[0])); });
   operators["Relu"] = arithmetic([](const Node&, const Arguments& x) { return max(x[0], 0); });
   operators["PRelu"] = arithmetic([](const Node&, const Arguments& x) { return select(x[0] < 0, x[0] * x[1], x[0]); });
-  operators["LeakyRelu"] = arithmetic([](const Node& node, const Arguments& x) {
-    return select(x[0] < 0, x[0] * node.number("alpha", 0.01), x[0]);
-  });
+  operators["LeakyRelu"] = arithmetic(
+      [](const Node& node, const Arguments& x) { return select(x[0] < 0, x[0] * node.number("alpha", 0.01), x[0]); });
   operators["Elu"] = arithmetic([](const Node& node, const Arguments& x) {
     return select(x[0] < 0, (apply(Op::Exp, x) - 1) * node.number("alpha", 1), x[0]);
   });
@@ -148,9 +150,11 @@ void add_elementwise(Operators& operators) {
     return max(x[0], 0) + apply(Op::Log, {apply(Op::Exp, {0 - apply(Op::Abs, x)}) + 1});
   });
 
-  operators["Where"] = {[](const Node& node) { return pointwise(node, node.inputs(), node[1].dtype(), plain(Op::Select)); }};
+  operators["Where"] = {
+      [](const Node& node) { return pointwise(node, node.inputs(), node[1].dtype(), plain(Op::Select)); }};
   operators["Clip"] = {clip};
-  operators["Cast"] = {[](const Node& node) { return converted(node, model::to_dtype(static_cast<int>(node.integer("to", 0)))); }};
+  operators["Cast"] = {
+      [](const Node& node) { return converted(node, model::to_dtype(static_cast<int>(node.integer("to", 0)))); }};
   operators["CastLike"] = {[](const Node& node) { return converted(node, node[1].dtype()); }};
   operators["Identity"] = {[](const Node& node) { return node[0]; }};
   operators["Dropout"] = {dropout};

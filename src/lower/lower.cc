@@ -31,7 +31,8 @@ std::optional<Quantization> shared_steps(const Node& node, int count) {
 Outputs lower_node(const onnx::NodeProto& proto, Builder& builder, Lowered& lowered) {
   std::vector<std::optional<Ref>> inputs;
   for (const std::string& name : proto.input()) {
-    if (!name.empty() && !lowered.tensors.contains(name)) fail("it reads '{}', an output that octavo does not compute", name);
+    if (!name.empty() && !lowered.tensors.contains(name))
+      fail("it reads '{}', an output that octavo does not compute", name);
     inputs.push_back(name.empty() ? std::nullopt : std::optional(Ref(builder.graph(), lowered.tensors.at(name))));
   }
   if (!is_supported(proto.op_type())) fail("this release does not support that operator");
@@ -75,11 +76,13 @@ Lowered lower(const onnx::ModelProto& model, const std::vector<Shape>& sample_sh
   for (const onnx::NodeProto& node : model.graph().node()) {
     builder.set_name(model::label_of(node));
     const Outputs outputs = within(model::describe(node), [&] { return lower_node(node, builder, lowered); });
-    for (int i = 0; i < std::min(node.output_size(), count_of(outputs)); ++i) lowered.tensors[node.output(i)] = outputs[i].id();
+    for (int i = 0; i < std::min(node.output_size(), count_of(outputs)); ++i)
+      lowered.tensors[node.output(i)] = outputs[i].id();
   }
   for (const TensorInfo& output : model::outputs_of(model)) {
     const auto found = lowered.tensors.find(output.name);
-    if (found == lowered.tensors.end()) fail("octavo does not compute the output '{}'; export the model without it", output.name);
+    if (found == lowered.tensors.end())
+      fail("octavo does not compute the output '{}'; export the model without it", output.name);
     if (const DType dtype = builder.graph()[found->second].dtype; dtype != output.dtype) {
       fail("the output '{}' is declared as {} but computed as {}", output.name, name_of(output.dtype), name_of(dtype));
     }

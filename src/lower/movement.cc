@@ -36,7 +36,8 @@ Outputs slice(const Node& node) {
     if (step == 0) fail("its step is 0");
     const Dim size = x.size(to_axis(axes[i], x.rank()));
     const int back = step < 0 ? -1 : 0;
-    const Dim start = slice_bound(guards, starts[i], size, 0, back), end = slice_bound(guards, ends[i], size, back, back);
+    const Dim start = slice_bound(guards, starts[i], size, 0, back),
+              end = slice_bound(guards, ends[i], size, back, back);
     const Dim span = guards.max(step < 0 ? start - end : end - start, 0);
     x = node->slice(x, axes[i], start, (span + std::abs(step) - 1) / std::abs(step), step);
   }
@@ -144,7 +145,8 @@ Outputs rearrange_blocks(const Node& node, bool to_space) {
   const bool channel_first = node.text("mode", "DCR") == "CRD";
   const auto divides = [&](const Dim& size, const Dim& by) { return node->guards().equal(size / by * by, size); };
   const Dim area = Dim(block) * block;
-  if (x.rank() != 4 || block < 1 || !(to_space ? divides(x.size(1), area) : divides(x.size(2), block) && divides(x.size(3), block))) {
+  if (x.rank() != 4 || block < 1 ||
+      !(to_space ? divides(x.size(1), area) : divides(x.size(2), block) && divides(x.size(3), block))) {
     fail("blocks of {} do not fit the shape {}", block, format_shape(samples(x.shape())));
   }
   const Dim channels = to_space ? x.size(1) / area : x.size(1);
@@ -155,7 +157,8 @@ Outputs rearrange_blocks(const Node& node, bool to_space) {
     });
   }
   return node->map(x.dtype(), {x.size(0), channels * area, x.size(2) / block, x.size(3) / block}, [&](const Index& i) {
-    const Expr cell = channel_first ? i[1] % area : i[1] / channels, channel = channel_first ? i[1] / area : i[1] % channels;
+    const Expr cell = channel_first ? i[1] % area : i[1] / channels,
+               channel = channel_first ? i[1] / area : i[1] % channels;
     return x({i[0], channel, i[2] * block + cell / block, i[3] * block + cell % block});
   });
 }

@@ -11,7 +11,8 @@ Ref Node::operator[](int input) const {
 
 Ref Node::with_rank(int input, int rank) const {
   const Ref x = (*this)[input];
-  if (x.rank() < rank) fail("its input {} has shape {}, but needs {} axes or more", input, format_shape(samples(x.shape())), rank);
+  if (x.rank() < rank)
+    fail("its input {} has shape {}, but needs {} axes or more", input, format_shape(samples(x.shape())), rank);
   return x;
 }
 

@@ -28,7 +28,9 @@ class Node {
   std::vector<double> numbers(int input) const;
 
   const onnx::AttributeProto* attribute(std::string_view name) const { return model::find_attribute(proto_, name); }
-  int64_t integer(std::string_view name, int64_t otherwise) const { return model::int_attribute(proto_, name, otherwise); }
+  int64_t integer(std::string_view name, int64_t otherwise) const {
+    return model::int_attribute(proto_, name, otherwise);
+  }
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise ? 1 : 0) != 0; }
   double number(std::string_view name, double otherwise) const;
   std::string text(std::string_view name, std::string otherwise) const;

@@ -11,9 +11,11 @@ Outputs max_pool(const Node& node) {
     return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.taps;
   });
   const DType type = compute_type(x.dtype());
-  const Expr lowest = is_byte(x.dtype()) ? Expr(x.dtype() == DType::Int8 ? -128 : 0) : Expr::literal(type, identity_of(Op::Max, type));
-  return node->reduce(x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Max, window.taps(),
-                      [&](const Index& index, const Index& tap) { return window.load(x, index, tap, may_repeat ? Expr() : lowest); });
+  const Expr lowest =
+      is_byte(x.dtype()) ? Expr(x.dtype() == DType::Int8 ? -128 : 0) : Expr::literal(type, identity_of(Op::Max, type));
+  return node->reduce(
+      x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Max, window.taps(),
+      [&](const Index& index, const Index& tap) { return window.load(x, index, tap, may_repeat ? Expr() : lowest); });
 }
 
 // How many of an axis's taps fall in [low, high).
@@ -39,7 +41,8 @@ Outputs average_pool(const Node& node) {
       if (!counts_padding) {
         count = count * taps_between(axis, index[2 + i], 0, axis.size);
       } else {
-        count = count * (axis.overhangs ? taps_between(axis, index[2 + i], -axis.pad_before, axis.size + axis.pad_after) : axis.taps);
+        count = count * (axis.overhangs ? taps_between(axis, index[2 + i], -axis.pad_before, axis.size + axis.pad_after)
+                                        : axis.taps);
       }
     }
     return sum / cast(count, x.dtype());

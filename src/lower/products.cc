@@ -13,7 +13,8 @@ Shape window_taps(const Node& node, const Ref& weights) {
 // `channels` of the input must equal `expected`, and the groups must divide the weights' first axis.
 int64_t checked_groups(const Node& node, const Ref& weights, const std::function<Dim(int64_t groups)>& expected) {
   const int64_t groups = node.integer("group", 1);
-  if (groups < 1 || node->guards().pin(weights.size(0)) % groups != 0 || !node->guards().equal(node[0].size(1), expected(groups))) {
+  if (groups < 1 || node->guards().pin(weights.size(0)) % groups != 0 ||
+      !node->guards().equal(node[0].size(1), expected(groups))) {
     fail("weights {} in {} group(s) do not fit an input of shape {}", format_shape(samples(weights.shape())), groups,
          format_shape(samples(node[0].shape())));
   }
@@ -24,7 +25,8 @@ Ref with_bias(const Node& node, const Ref& y) {
   if (!node.has(2)) return y;
   const Ref bias = node[2];
   if (bias.rank() != 1 || !node->guards().equal(bias.size(0), y.size(1))) {
-    fail("its bias has shape {} for {} filters; export the model again", format_shape(samples(bias.shape())), y.size(1).sample());
+    fail("its bias has shape {} for {} filters; export the model again", format_shape(samples(bias.shape())),
+         y.size(1).sample());
   }
   return node->map(y.dtype(), y.shape(), [&](const Index& index) { return y(index) + bias({index[1]}); });
 }
@@ -43,7 +45,8 @@ Window transposed_window(const Node& node, const Ref& weights) {
   Window window = Window::read(node, node[0], window_taps(node, weights));
   const std::size_t count = window.axes.size();
   const Shape extra = node.list("output_padding", Shape(count)), wanted = node.list("output_shape");
-  if (extra.size() != count || (!wanted.empty() && wanted.size() < count)) fail("its output_padding or output_shape has the wrong length");
+  if (extra.size() != count || (!wanted.empty() && wanted.size() < count))
+    fail("its output_padding or output_shape has the wrong length");
   const std::string auto_pad = node.text("auto_pad", "NOTSET");
   for (std::size_t i = 0; i < count; ++i) {
     WindowAxis& axis = window.axes[i];
@@ -54,7 +57,8 @@ Window transposed_window(const Node& node, const Ref& weights) {
       const int64_t cut = std::max<int64_t>(node->guards().pin(full - axis.outputs), 0);
       axis.pad_before = auto_pad == "SAME_UPPER" ? cut / 2 : cut - cut / 2;
     }
-    if (node->guards().less(axis.outputs, 1) || node->guards().less(axis.size, 1)) fail("its input is too small for its padding");
+    if (node->guards().less(axis.outputs, 1) || node->guards().less(axis.size, 1))
+      fail("its input is too small for its padding");
   }
   return window;
 }
@@ -130,7 +134,8 @@ Outputs matmul(const Node& node) {
   const Ref b = right.rank() == 1 ? node->permute(right, {0, -1}) : right;
   const Dim depth = a.shape().back();
   check_depths(node, depth, b.size(b.rank() - 2));
-  const Dims batch = node->broadcast({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
+  const Dims batch =
+      node->broadcast({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const auto joined = []<class T>(std::vector<T> front, const T& row, const T& column) {
     front.insert(front.end(), {row, column});
     return front;
@@ -161,7 +166,9 @@ Outputs gemm(const Node& node) {
   const Ref y = times_matrix(node, factors, filter_axis);
   return node->map(y.dtype(), y.shape(), [&](const Index& index) {
     const Expr scaled = y(index) * node.number("alpha", 1);
-    return node.has(2) && node.number("beta", 1) != 0 ? scaled + node->broadcast_load(node[2], y.shape(), index) * node.number("beta", 1) : scaled;
+    return node.has(2) && node.number("beta", 1) != 0
+               ? scaled + node->broadcast_load(node[2], y.shape(), index) * node.number("beta", 1)
+               : scaled;
   });
 }
 

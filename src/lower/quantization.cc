@@ -27,7 +27,9 @@ Outputs quantize_linear(const Node& node) {
   Quantization steps = read_steps(node);
   const Ref x = node[0];
   const int64_t declared = node.integer("output_dtype", 0);
-  const DType dtype = node.has(2) ? node[2].dtype() : declared != 0 ? model::to_dtype(static_cast<int>(declared)) : DType::UInt8;
+  const DType dtype = node.has(2)     ? node[2].dtype()
+                      : declared != 0 ? model::to_dtype(static_cast<int>(declared))
+                                      : DType::UInt8;
   if (!is_byte(dtype)) fail("it quantizes to {}; only int8 and uint8 are supported", name_of(dtype));
 
   if (const Quantization* earlier = node->quantization_of(x); earlier != nullptr && earlier->source.dtype() == dtype) {
@@ -37,12 +39,14 @@ Outputs quantize_linear(const Node& node) {
   return node->map(dtype, x.shape(), [&](const Index& index) {
     const Expr scaled = cast(x(index), DType::Float32) / along_axis(node.builder(), steps.scales, index, steps.axis);
     const Expr zero = cast(along_axis(node.builder(), steps.zero_points, index, steps.axis), DType::Float32);
-    return apply(dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8, {zero.number() == 0 ? scaled : apply(Op::Round, {scaled}) + zero});
+    return apply(dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8,
+                 {zero.number() == 0 ? scaled : apply(Op::Round, {scaled}) + zero});
   });
 }
 
 Outputs dequantize_linear(const Node& node) {
-  if (is_float(node[0].dtype()) || node[0].dtype() == DType::Int64) fail("it cannot dequantize {}", name_of(node[0].dtype()));
+  if (is_float(node[0].dtype()) || node[0].dtype() == DType::Int64)
+    fail("it cannot dequantize {}", name_of(node[0].dtype()));
   return node->dequantize(read_steps(node));
 }
 

@@ -9,7 +9,8 @@ using Unary = std::function<Expr(const Expr&)>;
 // Some axes of a shape, to be reduced. Results keep them with size 1.
 class Axes {
  public:
-  Axes(const Node& node, Dims shape, std::vector<int> axes) : node_(node), shape_(std::move(shape)), axes_(std::move(axes)) {
+  Axes(const Node& node, Dims shape, std::vector<int> axes)
+      : node_(node), shape_(std::move(shape)), axes_(std::move(axes)) {
     std::ranges::sort(axes_);
     for (const int axis : axes_) window_.push_back(std::exchange(shape_[axis], 1));
   }
@@ -56,7 +57,8 @@ Axes axes_from(const Node& node, const Ref& x, int first) {
 
 Axes named_axes(const Node& node) {
   const std::vector<int> axes = node.axes(1, node[0].rank());
-  return axes.empty() && !node.flag("noop_with_empty_axes") ? axes_from(node, node[0], 0) : Axes(node, node[0].shape(), axes);
+  return axes.empty() && !node.flag("noop_with_empty_axes") ? axes_from(node, node[0], 0)
+                                                            : Axes(node, node[0].shape(), axes);
 }
 
 Axes single_axis(const Node& node, int otherwise) {
@@ -71,7 +73,8 @@ Operator reduction(Op combine, const Unary& before = std::identity{}, const Unar
       if (x.dtype() == DType::Bool) return clamp(sum, 0, 1);
       return after(sum);
     };
-    return axes.keep_or_drop(axes.reduce(x.dtype(), combine, [&](const Index& index) { return before(x(index)); }, epilogue));
+    return axes.keep_or_drop(
+        axes.reduce(x.dtype(), combine, [&](const Index& index) { return before(x(index)); }, epilogue));
   }};
 }
 
@@ -83,9 +86,11 @@ Outputs log_sum_exp(const Node& node) {
   const Axes axes = named_axes(node);
   const Ref x = node[0];
   // An infinite largest value would turn the differences into NaN.
-  const Ref largest = axes.reduce(x.dtype(), Op::Max, x, [](const Expr& top, const Index&) { return select(equal(top - top, 0), top, 0); });
+  const Ref largest = axes.reduce(x.dtype(), Op::Max, x,
+                                  [](const Expr& top, const Index&) { return select(equal(top - top, 0), top, 0); });
   const Ref sum = axes.exponential_sum(x, largest);
-  return axes.keep_or_drop(node->map(x.dtype(), sum.shape(), [&](const Index& i) { return apply(Op::Log, {sum(i)}) + largest(i); }));
+  return axes.keep_or_drop(
+      node->map(x.dtype(), sum.shape(), [&](const Index& i) { return apply(Op::Log, {sum(i)}) + largest(i); }));
 }
 
 Operator softmax(bool logarithmic) {
@@ -120,8 +125,11 @@ Outputs standardise(const Node& node, const Ref& x, int first) {
   const auto centred = [&](const Index& index) { return x(index) - mean(index); };
   const Ref inverse = axes.reduce(
       x.dtype(), Op::Add, [&](const Index& index) { return centred(index) * centred(index); },
-      [&](const Expr& sum, const Index&) { return 1 / apply(Op::Sqrt, {sum / axes.count() + node.number("epsilon", 1e-5)}); });
-  Outputs outputs = node->map(x.dtype(), x.shape(), [&](const Index& index) { return centred(index) * inverse(index); });
+      [&](const Expr& sum, const Index&) {
+        return 1 / apply(Op::Sqrt, {sum / axes.count() + node.number("epsilon", 1e-5)});
+      });
+  Outputs outputs =
+      node->map(x.dtype(), x.shape(), [&](const Index& index) { return centred(index) * inverse(index); });
   outputs.insert(outputs.end(), {mean, inverse});
   return outputs;
 }
@@ -130,7 +138,8 @@ Outputs layer_normalization(const Node& node) {
   Outputs outputs = standardise(node, node[0], to_axis(node.integer("axis", -1), node[0].rank()));
   const Ref y = outputs[0];
   outputs[0] = node->map(y.dtype(), y.shape(), [&](const Index& index) {
-    return y(index) * node->broadcast_load(node[1], y.shape(), index) + (node.has(2) ? node->broadcast_load(node[2], y.shape(), index) : 0);
+    return y(index) * node->broadcast_load(node[1], y.shape(), index) +
+           (node.has(2) ? node->broadcast_load(node[2], y.shape(), index) : 0);
   });
   return outputs;
 }
@@ -160,8 +169,11 @@ void add_reductions(Operators& operators) {
     const Axes axes = named_axes(node);
     return axes.keep_or_drop(axes.mean(node[0].dtype(), node[0]));
   }};
-  operators["GlobalAveragePool"] = {[](const Node& node) { return axes_from(node, node[0], 2).mean(node[0].dtype(), node[0]); }};
-  operators["GlobalMaxPool"] = {[](const Node& node) { return axes_from(node, node[0], 2).reduce(node[0].dtype(), Op::Max, node[0]); }, first_input};
+  operators["GlobalAveragePool"] = {
+      [](const Node& node) { return axes_from(node, node[0], 2).mean(node[0].dtype(), node[0]); }};
+  operators["GlobalMaxPool"] = {
+      [](const Node& node) { return axes_from(node, node[0], 2).reduce(node[0].dtype(), Op::Max, node[0]); },
+      first_input};
   operators["ArgMax"] = position_of(Op::Max);
   operators["ArgMin"] = position_of(Op::Min);
   operators["Softmax"] = softmax(false);

@@ -32,7 +32,8 @@ std::vector<Axis> resized_axes(const Node& node) {
   const std::vector<double> scales = by_sizes ? std::vector<double>() : node.numbers(2);
   const std::vector<int> named = node.axes(node.input_count(), x.rank());
   const int count = count_of(sizes) + count_of(scales);
-  if (count != (named.empty() ? x.rank() : count_of(named))) fail("it has {} sizes or scales for {} axes", count, x.rank());
+  if (count != (named.empty() ? x.rank() : count_of(named)))
+    fail("it has {} sizes or scales for {} axes", count, x.rank());
 
   std::vector<Axis> axes;
   for (int i = 0; i < count; ++i) {
@@ -42,7 +43,8 @@ std::vector<Axis> resized_axes(const Node& node) {
     if (node->guards().equal(from, 0)) fail("it resizes an empty axis");
     const int64_t factor = to.sample() / from.sample();
     const bool whole = to == from * factor && (by_sizes || scales[i] == static_cast<double>(factor));
-    axes.push_back({axis, from, to, by_sizes ? to_float(to) / to_float(from) : to_float(scales[i]), whole ? factor : 0});
+    axes.push_back(
+        {axis, from, to, by_sizes ? to_float(to) / to_float(from) : to_float(scales[i]), whole ? factor : 0});
   }
   return axes;
 }
@@ -71,7 +73,8 @@ std::vector<Tap> taps_of(const Node& node, const Axis& axis, const Expr& index) 
   const auto floor = [](const Expr& x) { return apply(Op::Floor, {x}); };
   const Expr x = source_coordinate(coordinates, axis, index);
   if (mode == "nearest") {
-    const bool repeats = coordinates == "asymmetric" ? rounding == "floor" : coordinates == "half_pixel" && rounding.starts_with("round");
+    const bool repeats = coordinates == "asymmetric" ? rounding == "floor"
+                                                     : coordinates == "half_pixel" && rounding.starts_with("round");
     if (repeats && axis.whole_factor > 0) return {{index / axis.whole_factor, 1}};
     if (rounding == "floor") return {{inside(floor(x)), 1}};
     if (rounding == "round_prefer_ceil") return {{inside(floor(x + 0.5)), 1}};
@@ -111,7 +114,8 @@ Outputs resize(const Node& node) {
     fail("antialias and keep_aspect_ratio_policy are not supported");
   }
   const std::vector<Axis> axes = resized_axes(node);
-  if (!is_nearest(node) && (!is_float(node[0].dtype()) || axes.size() > 3)) fail("it can only interpolate floats, along up to 3 axes");
+  if (!is_nearest(node) && (!is_float(node[0].dtype()) || axes.size() > 3))
+    fail("it can only interpolate floats, along up to 3 axes");
   Dims shape = node[0].shape();
   for (const Axis& axis : axes) shape[axis.index] = axis.to;
   return node->map(node[0].dtype(), shape, [&](const Index& index) { return interpolate(node, axes, index); });

@@ -74,12 +74,14 @@ Outputs unsqueeze(const Node& node) {
 
 Outputs expand(const Node& node) {
   const Dims shape = node->broadcast(node[0].shape(), non_negative(node, node.sizes(1)));
-  return node->map(node[0].dtype(), shape, [&](const Index& index) { return node->broadcast_load(node[0], shape, index); });
+  return node->map(node[0].dtype(), shape,
+                   [&](const Index& index) { return node->broadcast_load(node[0], shape, index); });
 }
 
 Outputs constant_of_shape(const Node& node) {
   const auto* given = node.attribute("value");
-  const Ref value = node->add_constant(given != nullptr ? model::to_tensor(given->t()).reshaped({}) : zeros(DType::Float32, {}));
+  const Ref value =
+      node->add_constant(given != nullptr ? model::to_tensor(given->t()).reshaped({}) : zeros(DType::Float32, {}));
   return node->map(value.dtype(), non_negative(node, node.sizes(0)), [&](const Index&) { return value({}); });
 }
 

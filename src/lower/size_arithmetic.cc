@@ -44,7 +44,8 @@ Expr resolve(Guards& guards, const Expr& node) {
 
 Shape pinned_shape(Guards& guards, const Dims& dims) {
   for (const Dim& dim : dims) guards.pin(dim);
-  if (product(dims).sample() > kMaxSymbolicElements) fail("it takes a size from a tensor that is too large to hold sizes");
+  if (product(dims).sample() > kMaxSymbolicElements)
+    fail("it takes a size from a tensor that is too large to hold sizes");
   return samples(dims);
 }
 
@@ -73,7 +74,8 @@ std::vector<Expr> evaluate_symbolically(Graph& graph, ValueId id,
 
   const auto element = [&](ValueId source, const Shape& index) {
     int64_t offset = 0;
-    for (int axis = 0; axis < count_of(index); ++axis) offset = offset * graph[source].shape[axis].sample() + index[axis];
+    for (int axis = 0; axis < count_of(index); ++axis)
+      offset = offset * graph[source].shape[axis].sample() + index[axis];
     return known.at(source).at(offset);
   };
   const auto evaluate = [&](const Expr& root, const Shape& index, const Expr& sum) {
@@ -112,7 +114,8 @@ std::vector<Expr> evaluate_symbolically(Graph& graph, ValueId id,
     } else if (const auto* concat = value.as<Concat>()) {
       elements.push_back(joined(*concat, index));
     } else {
-      elements.push_back(evaluate(value.body, index, value.is<Reduce>() ? reduced(*value.as<Reduce>(), index) : Expr()));
+      elements.push_back(
+          evaluate(value.body, index, value.is<Reduce>() ? reduced(*value.as<Reduce>(), index) : Expr()));
     }
   }
   return elements;

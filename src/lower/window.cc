@@ -9,7 +9,8 @@ Shape setting(const Node& node, std::string_view name, int count, int64_t least)
   const Shape values = node.list(name, Shape(count, least));
   const auto fits = [&](int64_t value) { return value >= least && value <= kMaxWindowSetting; };
   if (count_of(values) != count || !std::ranges::all_of(values, fits)) {
-    fail("its {} are [{}], but it needs {} values from {} to {}", name, fmt::join(values, ","), count, least, kMaxWindowSetting);
+    fail("its {} are [{}], but it needs {} values from {} to {}", name, fmt::join(values, ","), count, least,
+         kMaxWindowSetting);
   }
   return values;
 }
@@ -42,12 +43,15 @@ Window Window::over(const Node& node, const Ref& x, const Shape& taps) {
       axis.pad_after = total - axis.pad_before;
     }
     axis.overhangs = node.flag("ceil_mode") && axis.stride > 1;
-    const Dim slack = axis.size + axis.pad_before + axis.pad_after - axis.extent() + (axis.overhangs ? axis.stride - 1 : 0);
+    const Dim slack =
+        axis.size + axis.pad_before + axis.pad_after - axis.extent() + (axis.overhangs ? axis.stride - 1 : 0);
     if (guards.less(slack, 0) || guards.less(axis.size, 1)) {
-      fail("its input {} is smaller than its window {}; use a larger input", format_shape(samples(x.shape())), format_shape(taps));
+      fail("its input {} is smaller than its window {}; use a larger input", format_shape(samples(x.shape())),
+           format_shape(taps));
     }
     axis.outputs = slack / axis.stride + 1;
-    const bool starts_in_padding = node.flag("ceil_mode") && !guards.less((axis.outputs - 1) * axis.stride, axis.size + axis.pad_before);
+    const bool starts_in_padding =
+        node.flag("ceil_mode") && !guards.less((axis.outputs - 1) * axis.stride, axis.size + axis.pad_before);
     if (starts_in_padding) axis.outputs = axis.outputs - 1;
   }
   return window;

@@ -64,7 +64,8 @@ TensorInfo to_info(const onnx::ValueInfoProto& value) {
     if (!value.type().has_tensor_type()) fail("it is not declared as a tensor, and octavo has no other kind of value");
     const auto& type = value.type().tensor_type();
     TensorInfo info{value.name(), to_dtype(type.elem_type()), {}, !type.has_shape()};
-    for (const auto& dim : type.shape().dim()) info.shape.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
+    for (const auto& dim : type.shape().dim())
+      info.shape.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
     return info;
   });
 }
@@ -74,7 +75,8 @@ TensorInfo to_info(const onnx::ValueInfoProto& value) {
 onnx::ModelProto parse(std::string_view bytes) {
   onnx::ModelProto model;
   if (bytes.empty()) fail("the file is empty; export or copy it again");
-  if (bytes.starts_with("version https://git-lfs")) fail("this is a Git LFS pointer; fetch the file with `git lfs pull`");
+  if (bytes.starts_with("version https://git-lfs"))
+    fail("this is a Git LFS pointer; fetch the file with `git lfs pull`");
   // Exporters write the opsets after the graph, so a file cut between the two still parses.
   if (bytes.size() > INT_MAX || !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       !model.has_graph() || model.opset_import().empty()) {
@@ -112,8 +114,9 @@ DType to_dtype(int onnx_type) {
   for (const auto& [dtype, type] : kTypes) {
     if (type == onnx_type) return dtype;
   }
-  fail("the type {} is not supported; export the model in float32",
-       onnx::TensorProto::DataType_IsValid(onnx_type) ? onnx::TensorProto::DataType_Name(onnx_type) : "number " + std::to_string(onnx_type));
+  fail("the type {} is not supported; export the model in float32", onnx::TensorProto::DataType_IsValid(onnx_type)
+                                                                        ? onnx::TensorProto::DataType_Name(onnx_type)
+                                                                        : "number " + std::to_string(onnx_type));
 }
 
 Tensor to_tensor(const onnx::TensorProto& proto) {

@@ -49,7 +49,8 @@ void sort_nodes(onnx::GraphProto& graph) {
     }
   }
   for (const auto& output : graph.output()) {
-    if (!producer.contains(output.name()) || output.name().empty()) fail("nothing computes the output '{}'", output.name());
+    if (!producer.contains(output.name()) || output.name().empty())
+      fail("nothing computes the output '{}'", output.name());
   }
 
   std::vector<int> waiting(graph.node_size());
@@ -110,7 +111,9 @@ void settle_constants(onnx::ModelProto& model) {
     switch (value.type()) {
       case onnx::AttributeProto::FLOAT: tensor = make_tensor(DType::Float32, {}, std::array{value.f()}); break;
       case onnx::AttributeProto::INT: tensor = make_tensor(DType::Int64, {}, std::array{value.i()}); break;
-      case onnx::AttributeProto::FLOATS: tensor = make_tensor(DType::Float32, {value.floats_size()}, value.floats()); break;
+      case onnx::AttributeProto::FLOATS:
+        tensor = make_tensor(DType::Float32, {value.floats_size()}, value.floats());
+        break;
       case onnx::AttributeProto::INTS: tensor = make_tensor(DType::Int64, {value.ints_size()}, value.ints()); break;
       case onnx::AttributeProto::TENSOR: break;
       default: return false;
@@ -202,8 +205,11 @@ onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_support
     const bool has_unknown = std::ranges::any_of(model.graph().node(), [&](const onnx::NodeProto& node) {
       return !node.domain().empty() || onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model)) == nullptr;
     });
-    if (has_unknown) refuse_unsupported(model.graph(), [&](const auto& op) { return op == "Constant" || op == "Upsample" || is_supported(op); });
-    call_onnx(fmt::format("cannot raise the model from opset {}; export it with opset {} or newer", opset_of(model), kOldestOpset),
+    if (has_unknown)
+      refuse_unsupported(model.graph(),
+                         [&](const auto& op) { return op == "Constant" || op == "Upsample" || is_supported(op); });
+    call_onnx(fmt::format("cannot raise the model from opset {}; export it with opset {} or newer", opset_of(model),
+                          kOldestOpset),
               [&] { model = onnx::version_conversion::ConvertVersion(model, kOldestOpset); });
   }
   expand_standard_functions(model, is_supported);

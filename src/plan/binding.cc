@@ -14,7 +14,8 @@ class Allocator {
       if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
     }
     if (best == gaps_.end()) {
-      if (gaps_.empty() || gaps_.rbegin()->first + gaps_.rbegin()->second != top_) return std::exchange(top_, top_ + bytes);
+      if (gaps_.empty() || gaps_.rbegin()->first + gaps_.rbegin()->second != top_)
+        return std::exchange(top_, top_ + bytes);
       best = std::prev(gaps_.end());
     }
     const auto [offset, size] = *best;
@@ -64,7 +65,8 @@ Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse)
 
   Allocator allocator;
   for (const Step& step : plan.steps) {
-    if (const int written = step.store.buffer; plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
+    if (const int written = step.store.buffer;
+        plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
       offsets[written] = allocator.take(bytes[written]);
     }
     for (const int buffer : buffers_used(step)) {

@@ -34,7 +34,8 @@ struct Linear {
   Linear plus(const Linear& other) const {
     Linear result{terms, offset + other.offset};
     for (const Term& term : other.terms) {
-      const auto same = std::ranges::find(result.terms, term.value.identity(), [](const Term& t) { return t.value.identity(); });
+      const auto same =
+          std::ranges::find(result.terms, term.value.identity(), [](const Term& t) { return t.value.identity(); });
       if (same != result.terms.end()) {
         same->factor += term.factor;
       } else {
@@ -64,7 +65,9 @@ class Folder {
   }
 
  private:
-  PerChannel uniform(double value) const { return PerChannel(value, channels_); }  // NOLINT(modernize-return-braced-init-list)
+  PerChannel uniform(double value) const {
+    return PerChannel(value, channels_);
+  }  // NOLINT(modernize-return-braced-init-list)
 
   Expr with_simple_arguments(const Expr& node) {
     if (!is_arithmetic(node->op)) return node;
@@ -81,8 +84,10 @@ class Folder {
     });
     if (varies) return std::nullopt;
     const ir::Value column{{}, DType::Float64, {1, channels_}, ir::Map{}, cast(node, DType::Float64)};
-    const Tensor values = ir::evaluate(column, {}, [&](ir::ValueId id) { return graph_[id].as<ir::Constant>()->tensor; });
-    if (!std::ranges::all_of(elements_of<double>(values), [](double x) { return std::isfinite(x); })) return std::nullopt;
+    const Tensor values =
+        ir::evaluate(column, {}, [&](ir::ValueId id) { return graph_[id].as<ir::Constant>()->tensor; });
+    if (!std::ranges::all_of(elements_of<double>(values), [](double x) { return std::isfinite(x); }))
+      return std::nullopt;
     return PerChannel(values.data<double>(), channels_);
   }
 
@@ -102,7 +107,8 @@ class Folder {
       if (const auto left = per_channel(node[0]); left && node->op == Op::Mul) return to_linear(node[1]).times(*left);
     }
     // A dequantized byte's zero point joins the offset.
-    if (node->op == Op::Cast && node[0]->op == Op::Sub && node[0][0]->op == Op::Load && is_byte(graph_[node[0][0]->slot].dtype)) {
+    if (node->op == Op::Cast && node[0]->op == Op::Sub && node[0][0]->op == Op::Load &&
+        is_byte(graph_[node[0][0]->slot].dtype)) {
       if (const auto zero = per_channel(node[0][1])) return {{{cast(node[0][0], DType::Float32), uniform(1)}}, -*zero};
     }
     return {{{node, uniform(1)}}, uniform(0)};
@@ -148,7 +154,8 @@ class Folder {
     const auto bound = x->op == Op::Max || x->op == Op::Min ? per_channel(x[1]) : std::nullopt;
     if (!bound) return x;
     const Expr inside = without_idle_clamps(x[0], lowest, highest);
-    return (x->op == Op::Max ? bound->max() <= lowest : bound->min() >= highest) ? inside : Expr::make(*x, {inside, x[1]});
+    return (x->op == Op::Max ? bound->max() <= lowest : bound->min() >= highest) ? inside
+                                                                                 : Expr::make(*x, {inside, x[1]});
   }
 
   ir::Graph& graph_;

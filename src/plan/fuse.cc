@@ -18,9 +18,8 @@ constexpr int kMaxLines = 400;
 constexpr int kMaxCheapOperations = 4;
 
 int count_loads(const Expr& root, ValueId source) {
-  return static_cast<int>(std::ranges::count_if(Program(root).lines, [&](const Program::Line& line) {
-    return line.op == Op::Load && line.slot == source;
-  }));
+  return static_cast<int>(std::ranges::count_if(
+      Program(root).lines, [&](const Program::Line& line) { return line.op == Op::Load && line.slot == source; }));
 }
 
 int length(const Value& value) {
@@ -82,7 +81,8 @@ class Fuser {
     if (!producer.is<ir::Map>() || graph_.is_view(id) || crosses_quantization(source, id)) return false;
 
     const auto* reduce = reader.as<ir::Reduce>();
-    const int in_body = count_loads(reader.body, source), in_term = reduce != nullptr ? count_loads(reduce->term, source) : 0;
+    const int in_body = count_loads(reader.body, source),
+              in_term = reduce != nullptr ? count_loads(reduce->term, source) : 0;
     if (length(reader) + (in_body + in_term) * length(producer) > kMaxLines) return false;
     if (is_cheap(producer)) return true;
     const auto elements = [](const Dims& shape) { return static_cast<double>(product(shape).sample()); };
@@ -98,7 +98,8 @@ class Fuser {
     Value fused = graph_[id];
     fused.transform([&](const Expr& root) {
       return rewrite(root, [&](const Expr& node) {
-        return node->op == Op::Load && node->slot == source ? substitute(graph_[source].body, node.arguments()) : Expr();
+        return node->op == Op::Load && node->slot == source ? substitute(graph_[source].body, node.arguments())
+                                                            : Expr();
       });
     });
     replace(id, std::move(fused), source);
@@ -129,7 +130,8 @@ class Fuser {
       const ValueId source = load->slot;
       Value fused = graph_[source];
       if (!fused.is<ir::Conv>() && !fused.is<ir::Reduce>()) continue;
-      if (readers_[source].size() != 1 || crosses_quantization(source, id) || count_loads(reader.body, source) != 1) continue;
+      if (readers_[source].size() != 1 || crosses_quantization(source, id) || count_loads(reader.body, source) != 1)
+        continue;
       const std::optional<ir::Index> inverse = inverse_index(reader, load);
       if (!inverse || length(fused) + length(reader) > kMaxLines) continue;
 

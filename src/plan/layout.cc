@@ -27,7 +27,8 @@ std::optional<std::vector<Group>> matching_groups(ir::Guards& guards, const Dims
     Dim left = a[i++], right = b[j++];
     while (left != right) {
       // A size that is 1 only on the sample belongs to the group that it completes.
-      const bool grow_left = left.sample() < right.sample() || (left.sample() == right.sample() && i < a_rank && a[i].sample() == 1);
+      const bool grow_left =
+          left.sample() < right.sample() || (left.sample() == right.sample() && i < a_rank && a[i].sample() == 1);
       const bool grow_right = !grow_left && (right.sample() < left.sample() || (j < b_rank && b[j].sample() == 1));
       if (!grow_left && !grow_right && guards.equal(left, right)) break;
       if (grow_left ? i == a_rank : j == b_rank) return std::nullopt;
@@ -118,7 +119,8 @@ class Layout {
       const Dims& source = graph_[reshape->input].shape;
       wish_for(reshape->input, {last_moving_axis(source), Wish::OfReduce});
       for (const Group& group : matching_groups(graph_.guards, value.shape, source).value_or(std::vector<Group>())) {
-        const bool stays_dense = group.other_last - group.other_first == 1 || group.other_last > last_moving_axis(source);
+        const bool stays_dense =
+            group.other_last - group.other_first == 1 || group.other_last > last_moving_axis(source);
         if (wish.axis == group.last - 1 && stays_dense) wish_for(reshape->input, {group.other_last - 1, wish.strength});
       }
     }
@@ -152,7 +154,8 @@ class Layout {
 
   ValueId add_copy(ValueId id, const Dims& shape, const Placement& placement) {
     const Value& value = graph_[id];
-    const ValueId copy = graph_.add({value.name, value.dtype, shape, ir::Map{}, graph_.load(id, ir::loop_index(value.rank()))});
+    const ValueId copy =
+        graph_.add({value.name, value.dtype, shape, ir::Map{}, graph_.load(id, ir::loop_index(value.rank()))});
     placed_[copy] = placement;
     return copy;
   }
@@ -165,7 +168,8 @@ class Layout {
     for (int axis = 0; axis < source.rank(); ++axis) {
       if (source.shape[axis] == 1) continue;
       const ir::Expr& index = view.body[axis];
-      if (index->op != ir::Op::Index || used[index->slot] || !graph_.guards.equal(view.shape[index->slot], source.shape[axis])) {
+      if (index->op != ir::Op::Index || used[index->slot] ||
+          !graph_.guards.equal(view.shape[index->slot], source.shape[axis])) {
         return std::nullopt;
       }
       used[index->slot] = true;

@@ -50,7 +50,7 @@ void fold_narrow_inputs(ir::Graph& graph) {
     graph[id].primitive = ir::Conv{.input = graph.add(folded_input(graph, graph[id], *conv, taps)),
                                    .weights = folded_weights(*conv, taps),
                                    .model_weights = conv->model_weights,
-.zero_point = conv->zero_point};
+                                   .zero_point = conv->zero_point};
   }
 }
 

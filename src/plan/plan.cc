@@ -12,7 +12,8 @@ namespace {
 void fold_constants(ir::Graph& graph) {
   for (const ir::ValueId id : graph.schedule(graph.outputs)) {
     // A broadcast is cheaper to read in place than to store.
-    const bool broadcasts = graph.is_view(id) && product(graph[id].shape).sample() > product(graph[graph[id].body->slot].shape).sample();
+    const bool broadcasts =
+        graph.is_view(id) && product(graph[id].shape).sample() > product(graph[graph[id].body->slot].shape).sample();
     if (!broadcasts) within(fmt::format("node '{}'", graph[id].name), [&] { ir::fold(graph, id); });
   }
 }
@@ -20,11 +21,14 @@ void fold_constants(ir::Graph& graph) {
 // A scratch buffer is set up once if all that is written to it comes from constants and other such buffers.
 void mark_setup(Plan& plan) {
   std::vector<bool> is_live;
-  for (const Buffer& buffer : plan.buffers) is_live.push_back(buffer.kind == Buffer::Kind::Input || buffer.kind == Buffer::Kind::Output);
+  for (const Buffer& buffer : plan.buffers)
+    is_live.push_back(buffer.kind == Buffer::Kind::Input || buffer.kind == Buffer::Kind::Output);
   for (bool changed = true; changed;) {
     changed = false;
     for (const Step& step : plan.steps) {
-      if (is_live[step.store.buffer] || std::ranges::none_of(step.buffers_read(), [&](int read) { return is_live[read]; })) continue;
+      if (is_live[step.store.buffer] ||
+          std::ranges::none_of(step.buffers_read(), [&](int read) { return is_live[read]; }))
+        continue;
       is_live[step.store.buffer] = changed = true;
     }
   }

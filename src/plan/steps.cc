@@ -23,7 +23,8 @@ class StepBuilder {
   StepBuilder(Plan& plan, ir::ValueId id) : plan_(plan), value_(plan.graph[id]), sizes_(value_.shape) {
     step_.value = id;
     step_.name = value_.name;
-    if (const auto* reduce = value_.as<ir::Reduce>()) sizes_.insert(sizes_.end(), reduce->window.begin(), reduce->window.end());
+    if (const auto* reduce = value_.as<ir::Reduce>())
+      sizes_.insert(sizes_.end(), reduce->window.begin(), reduce->window.end());
     step_.store = {plan.placements.at(id), value_.dtype};
     step_.store.strides.resize(sizes_.size(), 0);
   }
@@ -91,7 +92,8 @@ class StepBuilder {
       if (!to_affine(load[axis]).steps.contains(innermost_) || placed.strides[axis] == 1) continue;
       std::vector<int> order = first_axes(source.rank());
       std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-      plan_.buffers.push_back({Buffer::Kind::Constant, source.dtype, product(source.shape), 0, transposed(constant->tensor, order)});
+      plan_.buffers.push_back(
+          {Buffer::Kind::Constant, source.dtype, product(source.shape), 0, transposed(constant->tensor, order)});
       return {count_of(plan_.buffers) - 1, 0, dense_strides(source.shape, axis, source.shape[axis])};
     }
     return plan_.placements.at(load->slot);
@@ -156,8 +158,12 @@ class StepBuilder {
     const Placement& pixels = plan_.placements.at(conv.input);
     const std::optional<int64_t> pitch = pixel_pitch(plan_, input, pixels);
     if (!pitch) fail("node '{}': internal error: its input was not laid out for it", value_.name);
-    return {conv, {pixels, input.dtype, std::gcd(*pitch, pixels.offset.known_divisor())}, *pitch, input.shape[0],
-            {input.shape[2], input.shape[3]}, {sizes_[2], sizes_[3]}};
+    return {conv,
+            {pixels, input.dtype, std::gcd(*pitch, pixels.offset.known_divisor())},
+            *pitch,
+            input.shape[0],
+            {input.shape[2], input.shape[3]},
+            {sizes_[2], sizes_[3]}};
   }
 
   Plan& plan_;

@@ -21,7 +21,8 @@ Access locate(const ir::Expr& load, const Placement& source, int axis_count, ir:
     const ir::Affine index = to_affine(load[axis]);
     const Dim& stride = source.strides[axis];
     access.offset = access.offset + index.constant * stride;
-    for (const auto& [loop_axis, step] : index.steps) access.strides[loop_axis] = access.strides[loop_axis] + step * stride;
+    for (const auto& [loop_axis, step] : index.steps)
+      access.strides[loop_axis] = access.strides[loop_axis] + step * stride;
     if (!index.rest) continue;
     rest = rest ? rest + index.rest * stride : index.rest * stride;
     access.granule = std::gcd(access.granule, stride.known_divisor());
@@ -31,7 +32,8 @@ Access locate(const ir::Expr& load, const Placement& source, int axis_count, ir:
 
 std::optional<int64_t> pixel_pitch(Plan& plan, const ir::Value& input, const Placement& placement) {
   const Dims &shape = input.shape, &strides = placement.strides;
-  if (plan.buffers[placement.buffer].kind != Buffer::Kind::Scratch || (shape[1] != 1 && strides[1] != 1)) return std::nullopt;
+  if (plan.buffers[placement.buffer].kind != Buffer::Kind::Scratch || (shape[1] != 1 && strides[1] != 1))
+    return std::nullopt;
   const int alignment = is_byte(input.dtype) ? 16 : 1;
   std::optional<Dim> pitch;
   Dim pixels = 1;

@@ -9,14 +9,17 @@ constexpr std::string_view kFormat = "octavo calibration cache";
 
 // One tensor to a line. Floats get the fewest digits that read back exactly.
 std::string to_cache_text(const Cache& cache) {
-  Json head = {{"format", kFormat}, {"version", kCacheVersion}, {"graph", cache.fingerprint.graph}, {"weights", cache.fingerprint.weights}};
+  Json head = {{"format", kFormat},
+               {"version", kCacheVersion},
+               {"graph", cache.fingerprint.graph},
+               {"weights", cache.fingerprint.weights}};
   head.update(cache.summary());
   std::string text = "{\n";
   for (const auto& [key, value] : head.items()) text += fmt::format("  \"{}\": {},\n", key, to_text(value));
   std::vector<std::string> lines;
   for (const auto& [site, ranges] : cache.ranges) {
-    lines.push_back(fmt::format(R"(    {{"name":{},"axis":{},"min":[{}],"max":[{}]}})", to_text(Json(site.tensor)), site.axis,
-                                fmt::join(ranges.lowest, ","), fmt::join(ranges.highest, ",")));
+    lines.push_back(fmt::format(R"(    {{"name":{},"axis":{},"min":[{}],"max":[{}]}})", to_text(Json(site.tensor)),
+                                site.axis, fmt::join(ranges.lowest, ","), fmt::join(ranges.highest, ",")));
   }
   return text + fmt::format("  \"tensors\": [\n{}\n  ]\n}}\n", fmt::join(lines, ",\n"));
 }
@@ -33,10 +36,12 @@ Ranges to_ranges(const Json& entry) {
 Cache from_json(const Json& json) {
   if (!json.is_object() || json.value("format", "") != kFormat) fail("this is not an octavo calibration cache");
   if (const int version = json.at("version"); version != kCacheVersion) {
-    fail("the cache has format {}, and this octavo reads format {}; upgrade octavo or calibrate again", version, kCacheVersion);
+    fail("the cache has format {}, and this octavo reads format {}; upgrade octavo or calibrate again", version,
+         kCacheVersion);
   }
   Cache cache{{json.at("graph"), json.at("weights")}, json.at("samples"), json.at("preprocess"), {}, {}};
-  for (const auto& [name, input] : json.at("input_ranges").items()) cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
+  for (const auto& [name, input] : json.at("input_ranges").items())
+    cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
   for (const Json& entry : json.at("tensors")) {
     if (!cache.ranges.emplace(Site{entry.at("name"), entry.at("axis")}, to_ranges(entry)).second) {
       fail("it lists {} twice; remove one or calibrate again", to_text(entry.at("name")));
@@ -54,8 +59,10 @@ Shapes Cache::input_shapes() const {
 }
 
 Json Cache::summary() const {
-  Json json = {{"method", "minmax"}, {"samples", samples}, {"preprocess", preprocess}, {"input_ranges", Json::object()}};
-  for (const auto& [name, input] : inputs) json["input_ranges"][name] = {{"shape", input.shape}, {"min", input.lowest}, {"max", input.highest}};
+  Json json = {
+      {"method", "minmax"}, {"samples", samples}, {"preprocess", preprocess}, {"input_ranges", Json::object()}};
+  for (const auto& [name, input] : inputs)
+    json["input_ranges"][name] = {{"shape", input.shape}, {"min", input.lowest}, {"max", input.highest}};
   return json;
 }
 
@@ -67,12 +74,14 @@ Cache read_cache(const fs::path& path) {
   const std::string text = read_file(path);
   return within(path.string(), [&] {
     if (text.empty()) fail("the cache is empty; calibrate again");
-    if (text.starts_with("TRT-")) fail("this is a TensorRT cache, which this release does not read; calibrate with data");
+    if (text.starts_with("TRT-"))
+      fail("this is a TensorRT cache, which this release does not read; calibrate with data");
     try {
       return from_json(Json::parse(text));
     } catch (const Json::exception& error) {
       const std::string_view reason = reason_of(error);
-      fail("the cache is cut short, damaged or not UTF-8 ({}); restore it or calibrate again", reason.substr(0, reason.find("; last read")));
+      fail("the cache is cut short, damaged or not UTF-8 ({}); restore it or calibrate again",
+           reason.substr(0, reason.find("; last read")));
     }
   });
 }

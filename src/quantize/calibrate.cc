@@ -35,7 +35,8 @@ class Calibration {
   Cache finish() {
     within(place_, [&] { run_waiting(); });
     if (cache_.samples == 0) fail("the calibration data has no samples");
-    if (std::ranges::all_of(cache_.inputs, [](const auto& input) { return input.second.lowest == 0 && input.second.highest == 0; })) {
+    if (std::ranges::all_of(cache_.inputs,
+                            [](const auto& input) { return input.second.lowest == 0 && input.second.highest == 0; })) {
       fail("every calibration input is all zeros; calibrate on real samples");
     }
     return std::move(cache_);
@@ -53,7 +54,8 @@ class Calibration {
     const int64_t count = options_.max_samples > 0 ? std::min(given, options_.max_samples - cache_.samples) : given;
     cache_.samples += count;
     // A large array is run in parts, which bounds the memory for activations.
-    const int64_t part = fixed > 0 ? 1 : std::max<int64_t>(kPartElements * given / std::max<int64_t>(tensors[0].elements(), 1), 1);
+    const int64_t part =
+        fixed > 0 ? 1 : std::max<int64_t>(kPartElements * given / std::max<int64_t>(tensors[0].elements(), 1), 1);
     for (int64_t first = 0; first < count; first += part) {
       std::vector<Tensor> rows;
       for (const Tensor& tensor : tensors) rows.push_back(rows_of(tensor, first, std::min(part, count - first)));
@@ -70,14 +72,16 @@ class Calibration {
   // Whether the first axis of every input counts the same samples.
   bool is_batch(const std::vector<Tensor>& tensors) const {
     return !tensors.empty() && std::ranges::equal(tensors, inputs_, [&](const Tensor& tensor, const TensorInfo& info) {
-      return !tensor.shape().empty() && tensor.shape()[0] == tensors[0].shape()[0] && fixed_batch(info) == fixed_batch(inputs_[0]) &&
-             tensors[0].shape().size() > 1;
+      return !tensor.shape().empty() && tensor.shape()[0] == tensors[0].shape()[0] &&
+             fixed_batch(info) == fixed_batch(inputs_[0]) && tensors[0].shape().size() > 1;
     });
   }
 
   Tensor conformed(const TensorInfo& info, Tensor tensor) const {
     if (tensor.device().is_cuda()) {
-      if (tensor.device() != backend_->device()) fail("input '{}' is on {}, but calibration runs on {}; move it there", info.name, tensor.device().name(), backend_->device().name());
+      if (tensor.device() != backend_->device())
+        fail("input '{}' is on {}, but calibration runs on {}; move it there", info.name, tensor.device().name(),
+             backend_->device().name());
       const Tensor host(tensor.dtype(), tensor.shape());
       backend_->copy(host, tensor, nullptr);
       backend_->synchronize(nullptr);
@@ -105,7 +109,8 @@ class Calibration {
       Shape shape = waiting_[0][i].shape();
       shape[0] = inputs_[i].shape[0];
       char* next = batch.emplace_back(inputs_[i].dtype, shape).data<char>();
-      for (int64_t row = 0; row < shape[0]; ++row) next = std::ranges::copy(bytes_of(waiting_[row % waiting_.size()][i]), next).out;
+      for (int64_t row = 0; row < shape[0]; ++row)
+        next = std::ranges::copy(bytes_of(waiting_[row % waiting_.size()][i]), next).out;
     }
     waiting_.clear();
     run(batch);
@@ -135,7 +140,8 @@ class Calibration {
     InputSummary& summary = cache_.inputs.try_emplace(info.name, InputSummary{shape, lowest, highest}).first->second;
     summary.lowest = std::min(summary.lowest, lowest);
     summary.highest = std::max(summary.highest, highest);
-    if (std::pair(element_count(shape), shape) > std::pair(element_count(summary.shape), summary.shape)) summary.shape = shape;
+    if (std::pair(element_count(shape), shape) > std::pair(element_count(summary.shape), summary.shape))
+      summary.shape = shape;
   }
 
   static constexpr int64_t kPartElements = 1 << 20;

@@ -21,7 +21,8 @@ std::string GraphWriter::add_constant(const std::string& name, const Tensor& ten
   return (*graph_.add_initializer() = model::to_proto(fresh_name(name), tensor)).name();
 }
 
-onnx::NodeProto& GraphWriter::add_node(const std::string& op, const std::string& name, const std::vector<std::string>& inputs) {
+onnx::NodeProto& GraphWriter::add_node(const std::string& op, const std::string& name,
+                                       const std::vector<std::string>& inputs) {
   onnx::NodeProto& node = *graph_.add_node();
   node.set_op_type(op);
   node.set_name(fresh_name(name));

@@ -16,7 +16,8 @@ Engine engine_for(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& 
 
 }  // namespace
 
-Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const std::shared_ptr<plan::Backend>& backend)
+Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
+                   const std::shared_ptr<plan::Backend>& backend)
     : engine_(engine_for(with_probes(model, sample_shapes), backend)) {}
 
 onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
@@ -52,7 +53,8 @@ onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector
 void Observer::observe(const Tensors& inputs, std::map<Site, Ranges>& ranges) const {
   const Tensors results = engine_.run(inputs);
   for (const Probe& probe : probes_) {
-    const auto lowest = elements_of<float>(results.at(probe.lowest)), highest = elements_of<float>(results.at(probe.highest));
+    const auto lowest = elements_of<float>(results.at(probe.lowest)),
+               highest = elements_of<float>(results.at(probe.highest));
     Ranges& known = ranges[probe.site];
     known.lowest.resize(lowest.size());
     known.highest.resize(lowest.size());

@@ -10,7 +10,8 @@ namespace octavo::quantize {
 /// The float model with each rounded tensor's extremes as its only outputs, so that any device can calibrate.
 class Observer {
  public:
-  Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const std::shared_ptr<plan::Backend>& backend);
+  Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
+           const std::shared_ptr<plan::Backend>& backend);
 
   /// Widens `ranges`, which always include 0, to what these inputs produce.
   void observe(const Tensors& inputs, std::map<Site, Ranges>& ranges) const;
@@ -29,7 +30,8 @@ class Observer {
 
 inline void check_finite(double value, const std::string& tensor) {
   if (std::isfinite(value)) return;
-  fail("the tensor '{}' holds {}; check the sample and its preprocessing", tensor, std::isnan(value) ? "NaN" : "infinity");
+  fail("the tensor '{}' holds {}; check the sample and its preprocessing", tensor,
+       std::isnan(value) ? "NaN" : "infinity");
 }
 
 }  // namespace octavo::quantize

@@ -46,7 +46,8 @@ class Rewriter {
 
  private:
   auto sites_of(const std::string& tensor) const {
-    return std::ranges::subrange(scheme_.carried.lower_bound({tensor, 0}), scheme_.carried.upper_bound({tensor, INT_MAX}));
+    return std::ranges::subrange(scheme_.carried.lower_bound({tensor, 0}),
+                                 scheme_.carried.upper_bound({tensor, INT_MAX}));
   }
 
   std::string add_per_channel(const Site& site, const std::string& name, const std::vector<float>& values) {
@@ -57,22 +58,30 @@ class Rewriter {
 
   void add_pair(const Site& site, const std::string& unrounded) {
     const Steps& steps = steps_.at(site);
-    const std::string zero = writer_.add_constant(site.tensor + "/zero_point", make_tensor(steps.dtype, {}, std::array{steps.zero_point}));
-    const std::string bytes = writer_.add_node("QuantizeLinear", site.tensor + "/quantized", {unrounded, unit_scale_, zero}).name();
+    const std::string zero =
+        writer_.add_constant(site.tensor + "/zero_point", make_tensor(steps.dtype, {}, std::array{steps.zero_point}));
+    const std::string bytes =
+        writer_.add_node("QuantizeLinear", site.tensor + "/quantized", {unrounded, unit_scale_, zero}).name();
     in_steps_[site] = writer_.add_node("DequantizeLinear", site.tensor + "/steps", {bytes, unit_scale_, zero}).name();
   }
 
   void round(const Site& site) {
     std::vector<float> inverses = steps_.at(site).scales;
     for (float& scale : inverses) scale = 1 / scale;
-    add_pair(site, writer_.add_node("Mul", site.tensor + "/scaled", {site.tensor, add_per_channel(site, "/inverse_scales", inverses)}).name());
+    add_pair(site, writer_
+                       .add_node("Mul", site.tensor + "/scaled",
+                                 {site.tensor, add_per_channel(site, "/inverse_scales", inverses)})
+                       .name());
   }
 
   void round_sites_of(const std::string& tensor, bool restore) {
     for (const auto& [site, carried] : sites_of(tensor)) {
       if (carried.mover < 0) round(site);
       if (!restore || restored_.contains(tensor)) continue;
-      restored_[tensor] = writer_.add_node("Mul", tensor + "/restored", {in_steps_.at(site), add_per_channel(site, "/scales", steps_.at(site).scales)}).name();
+      restored_[tensor] = writer_
+                              .add_node("Mul", tensor + "/restored",
+                                        {in_steps_.at(site), add_per_channel(site, "/scales", steps_.at(site).scales)})
+                              .name();
     }
   }
 
@@ -87,7 +96,8 @@ class Rewriter {
       for (std::string& output : *twin.mutable_output()) output = writer_.fresh_name(output + "/moved");
       *graph_.add_node() = twin;
       for (int i = 0; i < node.output_size(); ++i) {
-        if (scheme_.carried.contains({node.output(i), site.axis})) add_pair({node.output(i), site.axis}, twin.output(i));
+        if (scheme_.carried.contains({node.output(i), site.axis}))
+          add_pair({node.output(i), site.axis}, twin.output(i));
       }
       added = true;
     }
@@ -106,10 +116,11 @@ class Rewriter {
       *next++ = static_cast<std::int8_t>(scalar::to_int8(weight * input_scales[channel] / scales[filter]));
     });
 
-    onnx::NodeProto& node = writer_.add_node("DequantizeLinear", name + "/dequantized",
-                                             {writer_.add_constant(name + "/quantized", bytes),
-                                              writer_.add_constant(name + "/scales", make_tensor(DType::Float32, {layer.filters()}, scales)),
-                                              writer_.add_constant(name + "/zero_points", zeros(DType::Int8, {layer.filters()}))});
+    onnx::NodeProto& node = writer_.add_node(
+        "DequantizeLinear", name + "/dequantized",
+        {writer_.add_constant(name + "/quantized", bytes),
+         writer_.add_constant(name + "/scales", make_tensor(DType::Float32, {layer.filters()}, scales)),
+         writer_.add_constant(name + "/zero_points", zeros(DType::Int8, {layer.filters()}))});
     set_attribute(node, "axis", layer.filter_axis);
     return node.name();
   }
@@ -127,7 +138,8 @@ std::string objection_to(const Site& site, const Cache& cache) {
   const auto found = cache.ranges.find(site);
   if (found == cache.ranges.end()) return fmt::format("the cache has no range for '{}'", site.tensor);
   const auto is_zero = [](float value) { return value == 0; };
-  const bool silent = std::ranges::all_of(found->second.lowest, is_zero) && std::ranges::all_of(found->second.highest, is_zero);
+  const bool silent =
+      std::ranges::all_of(found->second.lowest, is_zero) && std::ranges::all_of(found->second.highest, is_zero);
   return silent ? fmt::format("'{}' was 0 in every sample, so its range is unknown", site.tensor) : "";
 }
 
@@ -150,8 +162,10 @@ Quantized quantize(onnx::ModelProto model, const Cache& cache) {
   const std::vector<Shape> shapes = sample_shapes(model, cache);
   const Scheme scheme = find_scheme(model, shapes, [&](const Site& site) { return objection_to(site, cache); });
   for (const Site& site : scheme.rounded_sites()) {
-    if (const std::size_t channels = scheme.carried.at(site).channels.size(); cache.ranges.at(site).lowest.size() != channels) {
-      fail("the cache has {} ranges for the {} channels of '{}'; calibrate again", cache.ranges.at(site).lowest.size(), channels, site.tensor);
+    if (const std::size_t channels = scheme.carried.at(site).channels.size();
+        cache.ranges.at(site).lowest.size() != channels) {
+      fail("the cache has {} ranges for the {} channels of '{}'; calibrate again", cache.ranges.at(site).lowest.size(),
+           channels, site.tensor);
     }
   }
   Rewriter(*model.mutable_graph(), scheme, choose_steps(scheme, cache.ranges)).run();

@@ -9,7 +9,9 @@ namespace {
 
 using onnx::NodeProto;
 
-bool is_one_of(const NodeProto& node, std::initializer_list<std::string_view> types) { return std::ranges::count(types, node.op_type()) > 0; }
+bool is_one_of(const NodeProto& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::count(types, node.op_type()) > 0;
+}
 bool is_product(const NodeProto& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
 
 class SchemeFinder {
@@ -32,7 +34,8 @@ class SchemeFinder {
     const std::vector<bool> feeds_product = reaching([&](int i) { return is_product(graph_.node(i)); });
     for (int i = 0; i < graph_.node_size(); ++i) {
       if (!is_product(graph_.node(i))) continue;
-      if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty()) scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
+      if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty())
+        scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
     }
     std::set<int> in_int8;
     for (const WeightedLayer& layer : scheme_.layers) in_int8.insert(layer.node);
@@ -54,7 +57,9 @@ class SchemeFinder {
 
   int depth_of(const std::string& name) const { return depth_.contains(name) ? depth_.at(name) : kStatic; }
   const ir::Value& value(const std::string& name) const { return lowered_.graph[lowered_.tensors.at(name)]; }
-  const NodeProto* producer(const std::string& name) const { return producer_.contains(name) ? &graph_.node(producer_.at(name)) : nullptr; }
+  const NodeProto* producer(const std::string& name) const {
+    return producer_.contains(name) ? &graph_.node(producer_.at(name)) : nullptr;
+  }
 
   // For each node, whether its results reach another node that passes `is_goal`.
   std::vector<bool> reaching(const std::function<bool(int)>& is_goal) const {
@@ -70,7 +75,8 @@ class SchemeFinder {
 
   bool comes_from_softmax(const std::string& name) const {
     const NodeProto* node = producer(name);
-    while (node != nullptr && is_one_of(*node, {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"})) node = producer(node->input(0));
+    while (node != nullptr && is_one_of(*node, {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}))
+      node = producer(node->input(0));
     return node != nullptr && node->op_type() == "Softmax";
   }
 
@@ -82,15 +88,19 @@ class SchemeFinder {
     if (!weights) return "it multiplies two computed tensors";
     if (depth_of(node.input(0)) == kStatic) return "it does not depend on the inputs";
     if (weights->dtype() != DType::Float32) return "it is not float32";
-    if (const NodeProto* source = producer(node.input(1)); source != nullptr && source->op_type() == "DequantizeLinear") {
+    if (const NodeProto* source = producer(node.input(1));
+        source != nullptr && source->op_type() == "DequantizeLinear") {
       return "the model already quantizes it, in a way that has no INT8 kernel";
     }
     if (is_last && comes_from_softmax(node.input(0))) return "it is part of the decoding tail";
-    if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); })) return "its weights are not finite";
+    if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); }))
+      return "its weights are not finite";
 
     WeightedLayer layer{number, {node.input(0), 1}, *weights, 0, 1, model::int_attribute(node, "group", 1)};
-    if (is_one_of(node, {"MatMul", "Gemm"})) layer.input.axis = std::max(input.rank() - (model::int_attribute(node, "transA", 0) != 0 ? 2 : 1), 0);
-    if (node.op_type() != "Conv" && model::int_attribute(node, "transB", 0) == 0) std::swap(layer.filter_axis, layer.channel_axis);
+    if (is_one_of(node, {"MatMul", "Gemm"}))
+      layer.input.axis = std::max(input.rank() - (model::int_attribute(node, "transA", 0) != 0 ? 2 : 1), 0);
+    if (node.op_type() != "Conv" && model::int_attribute(node, "transB", 0) == 0)
+      std::swap(layer.filter_axis, layer.channel_axis);
     if (weights->elements() == 0 || (node.op_type() == "MatMul" && weights->shape().size() != 2) ||
         (node.op_type() == "ConvTranspose" && layer.groups > 1) || !input.shape[layer.input.axis].is_constant()) {
       return "its form has no INT8 kernel";
@@ -105,19 +115,23 @@ class SchemeFinder {
     const std::string &a = add.input(0), &b = add.input(1);
     const Site shorter{depth_of(b) < depth_of(a) ? b : a, 1};
     const ir::Value& tensor = value(shorter.tensor);
-    const bool is_residual = a != b && depth_of(shorter.tensor) > 0 && tensor.dtype == DType::Float32 && tensor.rank() == 4 &&
-                             tensor.shape[1].is_constant() && samples(value(a).shape) == samples(value(b).shape);
+    const bool is_residual = a != b && depth_of(shorter.tensor) > 0 && tensor.dtype == DType::Float32 &&
+                             tensor.rank() == 4 && tensor.shape[1].is_constant() &&
+                             samples(value(a).shape) == samples(value(b).shape);
     const NodeProto* source = producer(shorter.tensor);
     if (source != nullptr && source->op_type() == "BatchNormalization") source = producer(source->input(0));
-    if (is_residual && source != nullptr && source->op_type() == "Conv" && !scheme_.carried.contains({a, 1}) && !scheme_.carried.contains({b, 1})) {
+    if (is_residual && source != nullptr && source->op_type() == "Conv" && !scheme_.carried.contains({a, 1}) &&
+        !scheme_.carried.contains({b, 1})) {
       carry(shorter);
     }
   }
 
   // The channels of its source that a slice keeps, read off the views that it was lowered to.
-  std::optional<std::vector<int64_t>> sliced_channels(const std::string& output, const std::string& source, int axis) const {
+  std::optional<std::vector<int64_t>> sliced_channels(const std::string& output, const std::string& source,
+                                                      int axis) const {
     int64_t first = 0, step = 1;
-    for (ir::ValueId id = lowered_.tensors.at(output); id != lowered_.tensors.at(source); id = lowered_.graph[id].body->slot) {
+    for (ir::ValueId id = lowered_.tensors.at(output); id != lowered_.tensors.at(source);
+         id = lowered_.graph[id].body->slot) {
       if (!lowered_.graph.is_view(id)) return std::nullopt;
       ir::Affine index = to_affine(lowered_.graph[id].body[axis]);
       if (!index.constant.is_constant()) return std::nullopt;
@@ -131,7 +145,9 @@ class SchemeFinder {
 
   // Whether rounding commutes with the node, so that it can work on bytes.
   bool is_mover(const NodeProto& node, const Site& site) const {
-    if (depth_of(site.tensor) == kStatic || !is_one_of(node, {"Concat", "Split", "Slice", "MaxPool", "Resize", "Identity"})) return false;
+    if (depth_of(site.tensor) == kStatic ||
+        !is_one_of(node, {"Concat", "Split", "Slice", "MaxPool", "Resize", "Identity"}))
+      return false;
     for (int i = 0; i < moved_inputs(node); ++i) {
       if (!value(node.input(i)).shape[site.axis].is_constant()) return false;
     }
@@ -145,8 +161,8 @@ class SchemeFinder {
       });
     }
     const auto* mode = model::find_attribute(node, "mode");
-    return value(node.input(0)).shape[site.axis] == value(site.tensor).shape[site.axis] && (mode == nullptr || mode->s() == "nearest") &&
-           (node.op_type() != "MaxPool" || site.axis < 2);
+    return value(node.input(0)).shape[site.axis] == value(site.tensor).shape[site.axis] &&
+           (mode == nullptr || mode->s() == "nearest") && (node.op_type() != "MaxPool" || site.axis < 2);
   }
 
   // Makes the tensor available in 8 bits, or says why it cannot be.
@@ -157,7 +173,8 @@ class SchemeFinder {
     Carried carried{tensor.rank(), {}};
     if (node == nullptr || !is_mover(*node, site)) {
       if (std::string reason = objection_ ? objection_(site) : ""; !reason.empty()) return reason;
-      for (int64_t channel = 0; channel < tensor.shape[site.axis].sample(); ++channel) carried.channels.push_back({site, channel});
+      for (int64_t channel = 0; channel < tensor.shape[site.axis].sample(); ++channel)
+        carried.channels.push_back({site, channel});
       scheme_.carried[site] = std::move(carried);
       return {};
     }
@@ -175,7 +192,8 @@ class SchemeFinder {
     }
     for (const std::string& output : node->output()) {
       Carried& part = scheme_.carried[{output, site.axis}] = carried;
-      for (const int64_t channel : sliced_channels(output, node->input(0), site.axis).value_or(Shape())) part.channels.push_back(moved[channel]);
+      for (const int64_t channel : sliced_channels(output, node->input(0), site.axis).value_or(Shape()))
+        part.channels.push_back(moved[channel]);
     }
     return {};
   }
@@ -195,7 +213,8 @@ void WeightedLayer::for_each_weight(const std::function<void(float, int64_t, int
   const float* weight = weights.data<float>();
   for (std::array<int64_t, 2> at{}; at[0] < shape[0]; ++at[0]) {
     for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
-      const int64_t filter = at[filter_axis], channel = filter / (filters() / groups) * shape[channel_axis] + at[channel_axis];
+      const int64_t filter = at[filter_axis],
+                    channel = filter / (filters() / groups) * shape[channel_axis] + at[channel_axis];
       for (int64_t tap = 0; tap < taps; ++tap) visitor(*weight++, filter, channel);
     }
   }

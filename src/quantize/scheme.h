@@ -50,7 +50,8 @@ struct Scheme {
 /// Says why a tensor cannot be rounded; nothing if it can.
 using Objection = std::function<std::string(const Site&)>;
 
-Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection = {});
+Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
+                   const Objection& objection = {});
 
 /// How many leading inputs of a mover are data.
 int moved_inputs(const onnx::NodeProto& node);

@@ -58,12 +58,14 @@ int best_zero(const std::vector<Site>& group, const std::map<Site, Ranges>& all)
   }
   if (!has_negatives) return 0;
   const auto* const best = std::min_element(noise.begin() + 1, noise.end());
-  return *best < kZeroPointMustLeave * noise[kSignedZero / 2] ? 2 * static_cast<int>(best - noise.begin()) : kSignedZero;
+  return *best < kZeroPointMustLeave * noise[kSignedZero / 2] ? 2 * static_cast<int>(best - noise.begin())
+                                                              : kSignedZero;
 }
 
 std::vector<double> tight_scales(const Ranges& ranges, int zero) {
   std::vector<double> scales, active;
-  for (std::size_t channel = 0; channel < ranges.lowest.size(); ++channel) scales.push_back(least_step(ranges, channel, zero));
+  for (std::size_t channel = 0; channel < ranges.lowest.size(); ++channel)
+    scales.push_back(least_step(ranges, channel, zero));
   std::ranges::copy_if(scales, std::back_inserter(active), [](double scale) { return scale > 0; });
   std::ranges::sort(active);
   const double least = std::max(active.empty() ? 0 : active[active.size() / 2] * kQuietestOverMedian, kSmallestScale);
@@ -74,7 +76,9 @@ std::vector<double> tight_scales(const Ranges& ranges, int zero) {
 // Each input channel's largest weight, with every filter scaled to a largest weight of 1.
 std::vector<double> channel_weights(const WeightedLayer& layer, std::size_t channels) {
   std::vector<float> of_filter(layer.filters());
-  layer.for_each_weight([&](float weight, int64_t filter, int64_t) { of_filter[filter] = std::max(of_filter[filter], std::abs(weight)); });
+  layer.for_each_weight([&](float weight, int64_t filter, int64_t) {
+    of_filter[filter] = std::max(of_filter[filter], std::abs(weight));
+  });
   std::vector<double> of_channel(channels);
   layer.for_each_weight([&](float weight, int64_t filter, int64_t channel) {
     if (weight != 0) of_channel[channel] = std::max<double>(of_channel[channel], std::abs(weight) / of_filter[filter]);
@@ -84,7 +88,8 @@ std::vector<double> channel_weights(const WeightedLayer& layer, std::size_t chan
 
 // A reader's weights absorb the scales, so a channel with a tight scale gets tiny weights, which round badly. The
 // geometric mean shares that burden between activations and weights, and leaves quiet channels room to grow.
-void offer_balanced(const std::vector<Source>& channels, const std::vector<double>& weights, const Scales& tight, Scales& balanced) {
+void offer_balanced(const std::vector<Source>& channels, const std::vector<double>& weights, const Scales& tight,
+                    Scales& balanced) {
   double widest = 0, strongest = 0;
   for (std::size_t i = 0; i < channels.size(); ++i) {
     const double scale = tight.at(channels[i].site)[channels[i].channel];
@@ -94,7 +99,8 @@ void offer_balanced(const std::vector<Source>& channels, const std::vector<doubl
   for (std::size_t i = 0; i < channels.size(); ++i) {
     const auto& [site, channel] = channels[i];
     const double scale = tight.at(site)[channel];
-    const double wanted = weights[i] > 0 ? std::clamp(std::sqrt(scale * strongest / weights[i]), scale, widest) : widest;
+    const double wanted =
+        weights[i] > 0 ? std::clamp(std::sqrt(scale * strongest / weights[i]), scale, widest) : widest;
     double& chosen = balanced.try_emplace(site, tight.at(site).size(), INFINITY).first->second[channel];
     chosen = std::min(chosen, wanted);
   }

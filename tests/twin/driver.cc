@@ -38,8 +38,13 @@ struct Launch {
   unsigned blocks, threads, shared_bytes;
   Parameter parameter{};
 
-  void set_parameter(const void* given) { std::memcpy(parameter.bytes.data(), given, module->number("parameter_bytes")); }
-  void run() const { twin::run_grid(reinterpret_cast<void (*)(const void*)>(dlsym(module->library, "octavo_step")), &parameter, blocks, threads, shared_bytes); }
+  void set_parameter(const void* given) {
+    std::memcpy(parameter.bytes.data(), given, module->number("parameter_bytes"));
+  }
+  void run() const {
+    twin::run_grid(reinterpret_cast<void (*)(const void*)>(dlsym(module->library, "octavo_step")), &parameter, blocks,
+                   threads, shared_bytes);
+  }
 };
 
 using Graph = std::vector<Launch>;
@@ -73,8 +78,10 @@ Status give(T* result, Value value) {
 }
 
 Status encode(void* map, const twin::TensorLayout& layout, int swizzle) {
-  const bool aligned = reinterpret_cast<std::uintptr_t>(map) % 64 == 0 && reinterpret_cast<std::uintptr_t>(layout.base) % 16 == 0 && layout.pitch % 16 == 0;
-  if (!aligned || layout.rows > 256 || layout.depth != 16 << swizzle || layout.step_x > 8 || layout.step_y > 8) return kInvalid;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
+                       reinterpret_cast<std::uintptr_t>(layout.base) % 16 == 0 && layout.pitch % 16 == 0;
+  if (!aligned || layout.rows > 256 || layout.depth != 16 << swizzle || layout.step_x > 8 || layout.step_y > 8)
+    return kInvalid;
   std::memcpy(map, &layout, sizeof layout);
   return 0;
 }
@@ -91,7 +98,9 @@ OCTAVO_DRIVER_FUNCTIONS(TWIN_DECLARE)
 // NOLINTBEGIN(readability-named-parameter,readability-identifier-naming,readability-non-const-parameter)
 Status cuInit(unsigned) { return 0; }
 Status cuDriverGetVersion(int* version) { return give(version, 13000); }
-Status cuGetErrorString(Status status, const char** text) { return give(text, status == kNoContext ? "no context" : "refused by the twin"); }
+Status cuGetErrorString(Status status, const char** text) {
+  return give(text, status == kNoContext ? "no context" : "refused by the twin");
+}
 Status cuDeviceGetCount(int* count) { return give(count, 1); }
 Status cuDeviceGetName(char* name, int size, int) { return std::snprintf(name, size, "host twin") > 0 ? 0 : kInvalid; }
 
@@ -116,7 +125,9 @@ Status cuCtxPopCurrent_v2(Handle* context) {
   return 0;
 }
 
-Status cuMemAlloc_v2(void** address, std::size_t bytes) { return contexts.empty() ? kNoContext : give(address, twin::allocate_guarded(bytes, 16)); }
+Status cuMemAlloc_v2(void** address, std::size_t bytes) {
+  return contexts.empty() ? kNoContext : give(address, twin::allocate_guarded(bytes, 16));
+}
 
 Status cuMemFree_v2(void* address) {
   twin::free_guarded(address);
@@ -136,13 +147,17 @@ Status cuModuleLoadData(Handle* module, const void* image) {
 
 Status cuModuleUnload(Handle module) { return destroy<Module>(module); }
 Status cuModuleGetFunction(Handle* function, Handle module, const char*) { return give(function, module); }
-Status cuFuncSetAttribute(Handle function, int, int bytes) { return bytes > kMostSharedBytes ? kInvalid : give(&static_cast<Module*>(function)->shared_limit, bytes); }
+Status cuFuncSetAttribute(Handle function, int, int bytes) {
+  return bytes > kMostSharedBytes ? kInvalid : give(&static_cast<Module*>(function)->shared_limit, bytes);
+}
 Status cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle, int, std::size_t) { return give(blocks, 1); }
 
 Status cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** parameters, void**) {
   Launch launch{static_cast<Module*>(function), config->grid[0], config->block[0], config->shared_bytes};
   if (contexts.empty()) return kNoContext;
-  if (launch.blocks == 0 || launch.threads != launch.module->number("most_threads") || launch.shared_bytes > launch.module->shared_limit) return kInvalid;
+  if (launch.blocks == 0 || launch.threads != launch.module->number("most_threads") ||
+      launch.shared_bytes > launch.module->shared_limit)
+    return kInvalid;
   launch.set_parameter(parameters[0]);
   auto* stream = static_cast<Stream*>(config->stream);
   if (stream == nullptr || stream->recording == nullptr) {
@@ -150,22 +165,30 @@ Status cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** para
     return 0;
   }
   stream->recording->push_back(launch);
-  return give(&stream->last_node, reinterpret_cast<Handle>(stream->recording->size()));  // NOLINT(performance-no-int-to-ptr)
+  return give(&stream->last_node,
+              reinterpret_cast<Handle>(stream->recording->size()));  // NOLINT(performance-no-int-to-ptr)
 }
 
 Status cuStreamCreate(Handle* stream, unsigned) { return create(stream, Stream{}); }
 Status cuStreamDestroy_v2(Handle stream) { return destroy<Stream>(stream); }
 Status cuStreamSynchronize(Handle) { return contexts.empty() ? kNoContext : 0; }
-Status cuStreamIsCapturing(Handle stream, int* status) { return give(status, stream != nullptr && static_cast<Stream*>(stream)->recording != nullptr ? 1 : 0); }
+Status cuStreamIsCapturing(Handle stream, int* status) {
+  return give(status, stream != nullptr && static_cast<Stream*>(stream)->recording != nullptr ? 1 : 0);
+}
 Status cuStreamBeginCapture_v2(Handle stream, int) { return give(&static_cast<Stream*>(stream)->recording, new Graph); }
-Status cuStreamEndCapture(Handle stream, Handle* graph) { return give(graph, std::exchange(static_cast<Stream*>(stream)->recording, nullptr)); }
+Status cuStreamEndCapture(Handle stream, Handle* graph) {
+  return give(graph, std::exchange(static_cast<Stream*>(stream)->recording, nullptr));
+}
 
-Status cuStreamGetCaptureInfo_v2(Handle stream, int*, std::uint64_t*, Handle*, const Handle** nodes, std::size_t* count) {
+Status cuStreamGetCaptureInfo_v2(Handle stream, int*, std::uint64_t*, Handle*, const Handle** nodes,
+                                 std::size_t* count) {
   *count = 1;
   return give(nodes, &static_cast<Stream*>(stream)->last_node);
 }
 
-Status cuGraphInstantiateWithFlags(Handle* executable, Handle graph, std::uint64_t) { return create(executable, *static_cast<Graph*>(graph)); }
+Status cuGraphInstantiateWithFlags(Handle* executable, Handle graph, std::uint64_t) {
+  return create(executable, *static_cast<Graph*>(graph));
+}
 
 Status cuGraphExecKernelNodeSetParams_v2(Handle executable, Handle node, const KernelNode* settings) {
   Launch& launch = static_cast<Graph*>(executable)->at(reinterpret_cast<std::size_t>(node) - 1);
@@ -185,21 +208,31 @@ Status cuEventDestroy_v2(Handle event) { return destroy<Event>(event); }
 Status cuEventRecord(Handle event, Handle) { return give(static_cast<Event*>(event), Event::clock::now()); }
 
 Status cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
-  return give(milliseconds, std::chrono::duration<float, std::milli>(*static_cast<Event*>(end) - *static_cast<Event*>(start)).count());
+  return give(
+      milliseconds,
+      std::chrono::duration<float, std::milli>(*static_cast<Event*>(end) - *static_cast<Event*>(start)).count());
 }
 
-Status cuTensorMapEncodeTiled(void* map, int, unsigned, void* base, const std::uint64_t* sizes, const std::uint64_t* strides, const unsigned* box,
-                              const unsigned*, int, int swizzle, int, int) {
+Status cuTensorMapEncodeTiled(void* map, int, unsigned, void* base, const std::uint64_t* sizes,
+                              const std::uint64_t* strides, const unsigned* box, const unsigned*, int, int swizzle, int,
+                              int) {
   const auto wide = [](std::uint64_t value) { return static_cast<long long>(value); };
-  return encode(map, {static_cast<char*>(base), wide(sizes[0]), wide(sizes[1]), 1, 1, wide(strides[0]), 0, 0, 0, 0, 1, 1, static_cast<int>(box[0]), static_cast<int>(box[1])}, swizzle);
+  return encode(map,
+                {static_cast<char*>(base), wide(sizes[0]), wide(sizes[1]), 1, 1, wide(strides[0]), 0, 0, 0, 0, 1, 1,
+                 static_cast<int>(box[0]), static_cast<int>(box[1])},
+                swizzle);
 }
 
-Status cuTensorMapEncodeIm2col(void* map, int, unsigned, void* base, const std::uint64_t* sizes, const std::uint64_t* strides, const int* lower,
-                               const int* upper, unsigned depth, unsigned rows, const unsigned* steps, int, int swizzle, int, int) {
+Status cuTensorMapEncodeIm2col(void* map, int, unsigned, void* base, const std::uint64_t* sizes,
+                               const std::uint64_t* strides, const int* lower, const int* upper, unsigned depth,
+                               unsigned rows, const unsigned* steps, int, int swizzle, int, int) {
   if (strides[1] != strides[0] * sizes[1] || strides[2] != strides[1] * sizes[2]) return kInvalid;
   const auto wide = [](std::uint64_t value) { return static_cast<long long>(value); };
-  return encode(map, {static_cast<char*>(base), wide(sizes[0]), wide(sizes[1]), wide(sizes[2]), wide(sizes[3]), wide(strides[0]), lower[0], lower[1], upper[0],
-                 upper[1], static_cast<int>(steps[1]), static_cast<int>(steps[2]), static_cast<int>(depth), static_cast<int>(rows)}, swizzle);
+  return encode(map,
+                {static_cast<char*>(base), wide(sizes[0]), wide(sizes[1]), wide(sizes[2]), wide(sizes[3]),
+                 wide(strides[0]), lower[0], lower[1], upper[0], upper[1], static_cast<int>(steps[1]),
+                 static_cast<int>(steps[2]), static_cast<int>(depth), static_cast<int>(rows)},
+                swizzle);
 }
 // NOLINTEND(readability-named-parameter,readability-identifier-naming,readability-non-const-parameter)
 

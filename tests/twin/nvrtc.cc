@@ -28,7 +28,8 @@ bool run(std::vector<std::string> command) {
   arguments.push_back(nullptr);
   pid_t child = 0;
   int status = 1;
-  return posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0 && waitpid(child, &status, 0) == child && status == 0;
+  return posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0 &&
+         waitpid(child, &status, 0) == child && status == 0;
 }
 
 int copy_out(const std::string& text, char* to) {
@@ -44,7 +45,8 @@ constexpr const char* kLog = "see the host compiler's errors above";
 extern "C" {
 
 // NOLINTBEGIN(readability-named-parameter,readability-identifier-naming)
-int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char* const* texts, const char* const* names) {
+int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char* const* texts,
+                       const char* const* names) {
   *program = new Program{{{"step.cc", source}}, {}};
   for (int i = 0; i < count; ++i) (*program)->files[names[i]] = texts[i];
   for (const char* name : {"ptx.cuh", "threads.h"}) (*program)->files[name] = contents(fs::path(TWIN_SOURCES) / name);
@@ -61,8 +63,10 @@ int nvrtcCompileProgram(Program* program, int, const char* const*) {
   const fs::path folder = fs::path(TWIN_KERNELS) / std::to_string(gettid());
   fs::create_directories(folder);
   for (const auto& [name, text] : program->files) std::ofstream(folder / name) << text;
-  const bool built = run({TWIN_COMPILER, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing",
-                          "-fno-gnu-unique", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", folder / "step.cc", TWIN_DRIVER, "-o", folder / "step.so"});
+  const bool built =
+      run({TWIN_COMPILER, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off",
+           "-fno-strict-aliasing", "-fno-gnu-unique", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
+           folder / "step.cc", TWIN_DRIVER, "-o", folder / "step.so"});
   if (built) fs::rename(folder / "step.so", program->image);
   fs::remove_all(folder);
   return built ? 0 : 1;

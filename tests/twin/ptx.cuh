@@ -7,9 +7,9 @@
 #include "threads.h"
 
 #define OCTAVO_DEVICE inline
-#define OCTAVO_KERNEL(threads, blocks)                                                                    \
-  static void kernel(const Arguments& a);                                                                 \
-  extern "C" const unsigned parameter_bytes = sizeof(Arguments), most_threads = threads;                  \
+#define OCTAVO_KERNEL(threads, blocks)                                                                      \
+  static void kernel(const Arguments& a);                                                                   \
+  extern "C" const unsigned parameter_bytes = sizeof(Arguments), most_threads = threads;                    \
   extern "C" void octavo_step(const void* parameter) { kernel(*static_cast<const Arguments*>(parameter)); } \
   static void kernel(const Arguments& a)
 #define threadIdx twin::this_thread().index
@@ -32,13 +32,17 @@ T __shfl_xor_sync(u32, T value, int mask) {
 }
 
 inline char* shared_memory() { return twin::this_thread().shared; }
-inline u32 shared_address(const void* pointer) { return static_cast<u32>(static_cast<const char*>(pointer) - shared_memory()); }
+inline u32 shared_address(const void* pointer) {
+  return static_cast<u32>(static_cast<const char*>(pointer) - shared_memory());
+}
 inline void let_next_kernel_start() {}
 inline void await_previous_kernel() { twin::this_thread().awaited_previous = true; }
 
 template <bool kSigned>
 u32 pack_bytes(int a, int b, int c, int d) {
-  const auto byte = [](int x) -> u32 { return octavo::scalar::saturate<kSigned ? -128 : 0>(static_cast<double>(x)) & 255; };
+  const auto byte = [](int x) -> u32 {
+    return octavo::scalar::saturate<kSigned ? -128 : 0>(static_cast<double>(x)) & 255;
+  };
   return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
 }
 
@@ -105,12 +109,14 @@ inline void update_barrier(u64* barrier, int arrivals, int bytes) {
   if (state.pending < arrivals) twin::die("too many arrivals at a barrier");
   state.pending -= arrivals;
   state.bytes += bytes;
-  if (state.pending == 0 && state.bytes == 0) state = {0, state.arrivals, state.arrivals, static_cast<unsigned char>(state.phase ^ 1)};
+  if (state.pending == 0 && state.bytes == 0)
+    state = {0, state.arrivals, state.arrivals, static_cast<unsigned char>(state.phase ^ 1)};
   twin::note_progress();
 }
 
 inline void init_barrier(u64* barrier, int arrivals) {
-  *reinterpret_cast<BarrierState*>(barrier) = {0, static_cast<unsigned char>(arrivals), static_cast<unsigned char>(arrivals), 0};
+  *reinterpret_cast<BarrierState*>(barrier) = {0, static_cast<unsigned char>(arrivals),
+                                               static_cast<unsigned char>(arrivals), 0};
 }
 inline void prepare_copy_engine(const TensorMap&) {}
 inline void arrive(u64* barrier) { update_barrier(barrier, 1, 0); }
@@ -126,9 +132,12 @@ inline void load_bytes(void* to, const void* from, int bytes, u64* barrier) {
   update_barrier(barrier, 0, -bytes);
 }
 
-inline char* swizzled(u32 address, int width) { return shared_memory() + (address ^ (address >> 7) % (width / 16) * 16); }
+inline char* swizzled(u32 address, int width) {
+  return shared_memory() + (address ^ (address >> 7) % (width / 16) * 16);
+}
 
-inline void load_windows(void* to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy, u64* barrier) {
+inline void load_windows(void* to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
+                         u64* barrier) {
   const twin::TensorLayout& t = map.layout;
   if (!twin::this_thread().awaited_previous) twin::die("pixels were read before the previous kernel ended");
   if (shared_address(to) % (8 * t.depth) != 0) twin::die("a tile is not aligned to its swizzle");
@@ -136,7 +145,8 @@ inline void load_windows(void* to, const TensorMap& map, int channel, int x, int
     const bool inside = image < t.images && y + dy >= 0 && y + dy < t.height && x + dx >= 0 && x + dx < t.width;
     const long long pixel = ((image * t.height + y + dy) * t.width + x + dx) * t.pitch;
     for (int c = 0; c < t.depth; ++c) {
-      *swizzled(shared_address(to) + row * t.depth + c, t.depth) = inside && channel + c < t.channels ? t.base[pixel + channel + c] : 0;
+      *swizzled(shared_address(to) + row * t.depth + c, t.depth) =
+          inside && channel + c < t.channels ? t.base[pixel + channel + c] : 0;
     }
     if ((x += t.step_x) < t.width + t.upper_x) continue;
     x = t.lower_x;
@@ -147,7 +157,9 @@ inline void load_windows(void* to, const TensorMap& map, int channel, int x, int
   update_barrier(barrier, 0, -t.rows * t.depth);
 }
 
-inline void load_rows(void* to, const TensorMap& map, int channel, int row, u64* barrier) { load_windows(to, map, channel, row, 0, 0, 0, 0, barrier); }
+inline void load_rows(void* to, const TensorMap& map, int channel, int row, u64* barrier) {
+  load_windows(to, map, channel, row, 0, 0, 0, 0, barrier);
+}
 
 inline void begin_products() {}
 inline void commit_products() {}

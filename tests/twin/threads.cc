@@ -95,7 +95,8 @@ void run_block(unsigned index, unsigned blocks, char* shared) {
     for (unsigned warp = 0; warp < block.threads / 32; ++warp) moved |= run_warp(warp);
     if (!moved) die("deadlock");
   }
-  if (std::ranges::none_of(all, [](const Coroutine& c) { return c.thread.awaited_previous; })) die("a block never awaited the previous kernel");
+  if (std::ranges::none_of(all, [](const Coroutine& c) { return c.thread.awaited_previous; }))
+    die("a block never awaited the previous kernel");
 }
 
 std::mutex mappings_mutex;
@@ -122,7 +123,8 @@ void die(const char* why) {
   std::abort();
 }
 
-void run_grid(void (*kernel)(const void*), const void* parameter, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+void run_grid(void (*kernel)(const void*), const void* parameter, unsigned blocks, unsigned threads,
+              unsigned shared_bytes) {
   block.kernel = kernel;
   block.parameter = parameter;
   block.threads = threads;
@@ -136,7 +138,8 @@ void run_grid(void (*kernel)(const void*), const void* parameter, unsigned block
 }
 
 void* allocate_guarded(unsigned long bytes, unsigned long alignment) {
-  const std::size_t usable = (bytes + alignment - 1) / alignment * alignment, pages = (usable + kPage - 1) / kPage * kPage;
+  const std::size_t usable = (bytes + alignment - 1) / alignment * alignment,
+                    pages = (usable + kPage - 1) / kPage * kPage;
   char* start = static_cast<char*>(mmap(nullptr, pages + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (start == MAP_FAILED || mprotect(start + kPage, pages, PROT_READ | PROT_WRITE) != 0) return nullptr;
   std::memset(start + kPage, kPoison, pages);

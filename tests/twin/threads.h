@@ -40,7 +40,8 @@ TWIN_API void sync_block();
 TWIN_API const unsigned* exchange(const unsigned* words, int count);
 [[noreturn]] TWIN_API void die(const char* why);
 
-void run_grid(void (*kernel)(const void*), const void* parameter, unsigned blocks, unsigned threads, unsigned shared_bytes);
+void run_grid(void (*kernel)(const void*), const void* parameter, unsigned blocks, unsigned threads,
+              unsigned shared_bytes);
 
 /// Poisoned memory that ends at an unmapped page.
 void* allocate_guarded(unsigned long bytes, unsigned long alignment);

@@ -8,7 +8,9 @@ namespace {
 
 std::filesystem::path stored(const char* name) { return std::filesystem::path(OCTAVO_STORED_FORMATS) / name; }
 
-std::vector<float> values(const Tensor& tensor) { return {tensor.data<float>(), tensor.data<float>() + tensor.elements()}; }
+std::vector<float> values(const Tensor& tensor) {
+  return {tensor.data<float>(), tensor.data<float>() + tensor.elements()};
+}
 
 TEST(Interface, BuildsFromACallback) {
   BuildOptions options;
@@ -31,7 +33,8 @@ TEST(Interface, AContextTakesNewBuffersOnEachCall) {
   for (const int64_t batch : {2, 2, 1, 4, 2}) {
     const Tensor x = random_inputs(engine, {{"x", {batch, 3, 8, 8}}}).at("x");
     x.data<float>()[0] = static_cast<float>(earlier.size());
-    const Tensor input = engine.to_device(x), y = engine.allocate(DType::Float32, context.output_shapes({{"x", x.shape()}}).at(name));
+    const Tensor input = engine.to_device(x),
+                 y = engine.allocate(DType::Float32, context.output_shapes({{"x", x.shape()}}).at(name));
     earlier.insert(earlier.end(), {input, y});
     context.run({{"x", input}}, {{name, y}});
     context.synchronize();

@@ -59,7 +59,8 @@ class Epilogue {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
 #pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile) finish_pair(a, constants + span * kSpan, sums[tile] + span * kSpan / 2, span, tile * 2);
+      for (int tile = 0; tile < kRowTiles; ++tile)
+        finish_pair(a, constants + span * kSpan, sums[tile] + span * kSpan / 2, span, tile * 2);
     }
   }
 
@@ -94,14 +95,16 @@ class Epilogue {
         Result::Value values[4];
 #pragma unroll
         for (int i = 0, j = group * 4; i < 4; ++i, ++j) {
-          values[i] = bodies_[span][upper + half].at(a, j, existing_filter(first + j), sums[j / 2 * 4 + half * 2 + j % 2], of_filter[i]);
+          values[i] = bodies_[span][upper + half].at(a, j, existing_filter(first + j),
+                                                     sums[j / 2 * 4 + half * 2 + j % 2], of_filter[i]);
         }
         results[half].set_group(group, values);
       }
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (row_ + 8 * (upper + half) < Layer::rows(a)) bodies_[span][upper + half].store(a, first, filters_from<kRun>(first), results[half]);
+      if (row_ + 8 * (upper + half) < Layer::rows(a))
+        bodies_[span][upper + half].store(a, first, filters_from<kRun>(first), results[half]);
     }
   }
 

@@ -19,7 +19,8 @@ OCTAVO_DEVICE Four load_depth(const Arguments& a, const Window& window, int k) {
   Four four = {};
   if constexpr (Layer::kChannels % 4 == 0) {
     const int tap = k / Layer::kChannels;
-    if (k < kTotalDepth && window.has(a, tap)) four.load<Layer::kPixelGranule>(window.at(a, tap, k % Layer::kChannels), 1, 4);
+    if (k < kTotalDepth && window.has(a, tap))
+      four.load<Layer::kPixelGranule>(window.at(a, tap, k % Layer::kChannels), 1, 4);
   } else {
     float values[4] = {};
 #pragma unroll
@@ -40,7 +41,8 @@ OCTAVO_DEVICE void multiply_stage(const Stage& stage, int row, int column, float
     pixels.load<kThreadRows>(&stage.pixels[k][row], 1, kThreadRows);
     weights.load<4>(&stage.weights[k][column], 1, 4);
 #pragma unroll
-    for (int i = 0; i < kThreadRows * 4; ++i) sums[i / 4][i % 4] = scalar::fma(pixels[i / 4], weights[i % 4], sums[i / 4][i % 4]);
+    for (int i = 0; i < kThreadRows * 4; ++i)
+      sums[i / 4][i % 4] = scalar::fma(pixels[i / 4], weights[i % 4], sums[i / 4][i % 4]);
   }
 }
 
@@ -52,7 +54,8 @@ OCTAVO_DEVICE void finish_row(const Arguments& a, int row, int first, const floa
   for (int j = 0; j < 4; ++j) {
     float constants[most(Layer::kConstants, 1)];
 #pragma unroll
-    for (int which = 0; which < Layer::kConstants; ++which) constants[which] = Layer::constant(a, which, existing_filter(first + j));
+    for (int which = 0; which < Layer::kConstants; ++which)
+      constants[which] = Layer::constant(a, which, existing_filter(first + j));
     values[j] = body.at(a, j, existing_filter(first + j), sums[j], constants);
   }
   Lanes<Layer::Result, 4> result;
@@ -65,9 +68,11 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   let_next_kernel_start();
   Stage* const stages = reinterpret_cast<Stage*>(shared_memory());
   const int thread = static_cast<int>(threadIdx.x);
-  const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles), first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
+  const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles),
+            first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
   const int row = thread / kThreadsAcross * kThreadRows, column = thread % kThreadsAcross * 4;
-  const float* const weights = reinterpret_cast<const float*>(Layer::weights(a)) + column_tile * (kSteps * kDepth * Tile::kColumns);
+  const float* const weights =
+      reinterpret_cast<const float*>(Layer::weights(a)) + column_tile * (kSteps * kDepth * Tile::kColumns);
   const bool loads_weights = thread < kDepth * kThreadsAcross;
 
   Window windows[kLoadedRows];
@@ -97,6 +102,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   }
 #pragma unroll
   for (int i = 0; i < kThreadRows; ++i) {
-    if (first_row + row + i < Layer::rows(a)) finish_row(a, first_row + row + i, column_tile * Tile::kColumns + column, sums[i]);
+    if (first_row + row + i < Layer::rows(a))
+      finish_row(a, first_row + row + i, column_tile * Tile::kColumns + column, sums[i]);
   }
 }

@@ -10,7 +10,8 @@ constexpr int kColumnTiles = ceil_div(Layer::kFilters, Tile::kColumns);
 /// The first input channel of the group that the block's columns lie in.
 OCTAVO_DEVICE int group_channel() {
   if constexpr (Layer::kGroups == 1) return 0;
-  return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / (Layer::kFilters / Layer::kGroups)) * Layer::kChannels;
+  return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / (Layer::kFilters / Layer::kGroups)) *
+         Layer::kChannels;
 }
 
 /// The top left corner of a row's window in the input.
@@ -28,11 +29,13 @@ struct Window {
 
   OCTAVO_DEVICE bool has(const Arguments& a, int tap) const {
     const u32 down = y + tap / Layer::kTapsX * Layer::kDilationY, across = x + tap % Layer::kTapsX * Layer::kDilationX;
-    return !Layer::kIsPadded || (down < static_cast<u32>(Layer::height(a)) && across < static_cast<u32>(Layer::width(a)));
+    return !Layer::kIsPadded ||
+           (down < static_cast<u32>(Layer::height(a)) && across < static_cast<u32>(Layer::width(a)));
   }
 
   OCTAVO_DEVICE const Pixel* at(const Arguments& a, int tap, int channel) const {
-    const int pixels = tap / Layer::kTapsX * Layer::kDilationY * Layer::width(a) + tap % Layer::kTapsX * Layer::kDilationX;
+    const int pixels =
+        tap / Layer::kTapsX * Layer::kDilationY * Layer::width(a) + tap % Layer::kTapsX * Layer::kDilationX;
     return Layer::pixels(a) + (offset + pixels * Layer::kPitch + channel);
   }
 };

@@ -8,7 +8,8 @@
 
 using Chunk = Piece<16>;
 
-constexpr int kChunksPerTap = ceil_div(Layer::kChannels, 16), kChunks = kTaps * kChunksPerTap, kSteps = ceil_div(kChunks, 4);
+constexpr int kChunksPerTap = ceil_div(Layer::kChannels, 16), kChunks = kTaps * kChunksPerTap,
+              kSteps = ceil_div(kChunks, 4);
 constexpr int kStepChunks = Tile::kColumns * 4;  // of weights
 
 OCTAVO_DEVICE Chunk padding_chunk() {

@@ -11,18 +11,22 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   Chunk* const stages = reinterpret_cast<Chunk*>(shared_memory());
   float* const constants = reinterpret_cast<float*>(stages + Tile::kStages * kStageChunks);
   const int thread = static_cast<int>(threadIdx.x);
-  const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles), first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
-  const int warp_row = warp_index() / kWarpsAcross * Tile::kWarpRows, warp_column = warp_index() % kWarpsAcross * Tile::kWarpColumns;
+  const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles),
+            first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
+  const int warp_row = warp_index() / kWarpsAcross * Tile::kWarpRows,
+            warp_column = warp_index() % kWarpsAcross * Tile::kWarpColumns;
 
   Window windows[Tile::kRows / kRowsAtOnce];
 #pragma unroll
-  for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i) windows[i] = Window::of_row(a, first_row + i * kRowsAtOnce + thread / 4);
+  for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i)
+    windows[i] = Window::of_row(a, first_row + i * kRowsAtOnce + thread / 4);
 
   const auto load_weights = [&](int step, Chunk* stage) {
 #pragma unroll
     for (int i = 0; i < kStepChunks; i += Tile::kThreads) {
       if (kStepChunks % Tile::kThreads != 0 && i + thread >= kStepChunks) break;
-      copy_async(stage + Tile::kRows * 4 + i + thread, tile_weights(a, column_tile) + (step * kStepChunks + i + thread));
+      copy_async(stage + Tile::kRows * 4 + i + thread,
+                 tile_weights(a, column_tile) + (step * kStepChunks + i + thread));
     }
   };
   const auto load_pixels = [&](int step, Chunk* stage) {

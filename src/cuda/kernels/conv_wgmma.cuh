@@ -36,11 +36,15 @@ OCTAVO_DEVICE u64 matrix_descriptor(const void* tile) {
 OCTAVO_DEVICE int border_of(const Arguments& a, int row) {
   if constexpr (Layer::kZeroPoint == 0 || !Layer::kIsPadded) return 0;
   const Window window = Window::of_row(a, row);
-  const auto cut = [](int overhang, int dilation, int limit) { return least(ceil_div(most(overhang, 0), dilation), limit); };
+  const auto cut = [](int overhang, int dilation, int limit) {
+    return least(ceil_div(most(overhang, 0), dilation), limit);
+  };
   const int bottom = window.y + (Layer::kTapsY - 1) * Layer::kDilationY + 1 - Layer::height(a);
   const int right = window.x + (Layer::kTapsX - 1) * Layer::kDilationX + 1 - Layer::width(a);
-  const int vertical = cut(-window.y, Layer::kDilationY, Layer::kCutsY) * (Layer::kCutsY + 1) + cut(bottom, Layer::kDilationY, Layer::kCutsY);
-  const int horizontal = cut(-window.x, Layer::kDilationX, Layer::kCutsX) * (Layer::kCutsX + 1) + cut(right, Layer::kDilationX, Layer::kCutsX);
+  const int vertical = cut(-window.y, Layer::kDilationY, Layer::kCutsY) * (Layer::kCutsY + 1) +
+                       cut(bottom, Layer::kDilationY, Layer::kCutsY);
+  const int horizontal = cut(-window.x, Layer::kDilationX, Layer::kCutsX) * (Layer::kCutsX + 1) +
+                         cut(right, Layer::kDilationX, Layer::kCutsX);
   return vertical * (Layer::kCutsX + 1) * (Layer::kCutsX + 1) + horizontal;
 }
 
@@ -48,7 +52,8 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
   const char* const weights = reinterpret_cast<const char*>(Layer::weights(a)) + column_tile * (kSteps * kWeightBytes);
   const auto open_stage = [&](int stage, int step) {
     arrive_expecting(&shared.full[stage], kPixelBytes + (Tile::kResident ? 0 : kWeightBytes));
-    if constexpr (!Tile::kResident) load_bytes(shared.weights[stage], weights + step * kWeightBytes, kWeightBytes, &shared.full[stage]);
+    if constexpr (!Tile::kResident)
+      load_bytes(shared.weights[stage], weights + step * kWeightBytes, kWeightBytes, &shared.full[stage]);
   };
   // Weights are fetched while the previous layer still runs.
   if constexpr (Tile::kResident) {
@@ -72,7 +77,8 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
         load_rows(shared.pixels[turn.stage], a.map, channel, row, &shared.full[turn.stage]);
       } else {
         load_windows(shared.pixels[turn.stage], a.map, channel, window.x, window.y, window.image,
-                     tap % Layer::kTapsX * Layer::kDilationX, tap / Layer::kTapsX * Layer::kDilationY, &shared.full[turn.stage]);
+                     tap % Layer::kTapsX * Layer::kDilationX, tap / Layer::kTapsX * Layer::kDilationY,
+                     &shared.full[turn.stage]);
       }
     }
   }
@@ -88,7 +94,8 @@ OCTAVO_DEVICE void consume(const Arguments& a, Shared& shared, int first_column,
     epilogue.prefetch(a);
     Sums sums;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) start_sums(a, first_column, half, border_of(a, warp_row + 8 * half + quad_index()), sums);
+    for (int half = 0; half < 2; ++half)
+      start_sums(a, first_column, half, border_of(a, warp_row + 8 * half + quad_index()), sums);
     pin_sums(sums[0]);
 
     int previous = 0;
@@ -120,7 +127,8 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   let_next_kernel_start();
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles);
-  const int first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows, row_step = static_cast<int>(gridDim.x / kColumnTiles) * Tile::kRows;
+  const int first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows,
+            row_step = static_cast<int>(gridDim.x / kColumnTiles) * Tile::kRows;
   const bool is_producer = threadIdx.x == kConsumerWarps * 32;
   if (is_producer) {
     for (int stage = 0; stage < kStages; ++stage) {

@@ -89,17 +89,17 @@ OCTAVO_DEVICE void await_copies() {
 template <bool kSigned>
 OCTAVO_DEVICE void mma(int* sums, const u32* upper, const u32* lower, const u32* column) {
 #if OCTAVO_SM >= 80
-#define OCTAVO_MMA(type)                                                                                     \
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "        \
-      "{%0,%1,%2,%3};"                                                                                       \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])                                           \
+#define OCTAVO_MMA(type)                                           \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." type                \
+      ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "            \
+      "{%0,%1,%2,%3};"                                             \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3]) \
       : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(column[0]), "r"(column[1]))
 #else
-#define OCTAVO_MMA(type)                                                                   \
-  _Pragma("unroll") for (int i = 0; i < 4; ++i)                                            \
-  asm("mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};" \
-      : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])                                   \
-      : "r"((i % 2 == 0 ? upper : lower)[i / 2]), "r"(column[i / 2]))
+#define OCTAVO_MMA(type)                                                                                            \
+  _Pragma("unroll") for (int i = 0; i < 4; ++i) asm(                                                                \
+      "mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};" : "+r"(sums[i % 2 * 2]), \
+      "+r"(sums[i % 2 * 2 + 1]) : "r"((i % 2 == 0 ? upper : lower)[i / 2]), "r"(column[i / 2]))
 #endif
   if constexpr (kSigned) {
     OCTAVO_MMA("s8");
@@ -135,26 +135,35 @@ OCTAVO_DEVICE void arrive_expecting(u64* barrier, int bytes) {
 
 OCTAVO_DEVICE void await_phase(u64* barrier, int parity) {
   asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(
-                   shared_address(barrier)), "r"(parity) : "memory");
+                   shared_address(barrier)),
+               "r"(parity)
+               : "memory");
 }
 
 OCTAVO_DEVICE void load_bytes(void* to, const void* from, int bytes, u64* barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
+                   shared_address(to)),
+               "l"(from), "r"(bytes), "r"(shared_address(barrier))
+               : "memory");
 }
 
 OCTAVO_DEVICE void load_rows(void* to, const TensorMap& map, int channel, int row, u64* barrier) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3}], [%4];"
-               ::"r"(shared_address(to)), "l"(&map), "r"(channel), "r"(row), "r"(shared_address(barrier)) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3}], [%4];" ::"r"(
+          shared_address(to)),
+      "l"(&map), "r"(channel), "r"(row), "r"(shared_address(barrier))
+      : "memory");
 }
 
 /// The pixels at (dx, dy) in each of the windows from the one at (x, y) of `image` on.
 OCTAVO_DEVICE void load_windows(void* to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
                                 u64* barrier) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
-               "[%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_address(to)), "l"(&map), "r"(channel), "r"(x),
-               "r"(y), "r"(image), "r"(shared_address(barrier)), "h"(static_cast<unsigned short>(dx)),
-               "h"(static_cast<unsigned short>(dy)) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(shared_address(to)),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(shared_address(barrier)),
+      "h"(static_cast<unsigned short>(dx)), "h"(static_cast<unsigned short>(dy))
+      : "memory");
 }
 
 OCTAVO_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
