@@ -15,8 +15,8 @@ using Clock = std::chrono::steady_clock;
 std::vector<double> time_calls(double seconds, const std::function<void()>& work) {
   constexpr std::size_t kFewest = 3, kMost = 1'000'000;
   std::vector<double> times;
-  for (double spent = 0; times.size() < kFewest || (spent < seconds * 1000 && times.size() < kMost);
-       spent += times.back()) {
+  const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+  while (times.size() < kFewest || (Clock::now() < deadline && times.size() < kMost)) {
     const auto start = Clock::now();
     work();
     times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
@@ -40,8 +40,7 @@ Tensors random_inputs(const Engine& engine, const Shapes& shapes) {
     if (!all.contains(info.name) && !all.contains(""))
       fail("input '{}' has the dynamic shape {}; give a size with --input-shapes", info.name, format_shape(info.shape));
   }
-  std::mt19937
-      generator;  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): the same inputs every time
+  std::mt19937 generator;  // the same inputs every time
   Tensors inputs;
   for (const Shape& shape : engine::in_order(engine.inputs(), all)) {
     const TensorInfo& info = engine.inputs()[inputs.size()];

@@ -10,7 +10,7 @@
 #include "cpu/kernels.h"
 
 namespace octavo::cpu {
-namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp,misc-anonymous-namespace-in-header): each instruction set
+namespace {  // NOLINT(google-build-namespaces): each instruction set
              // needs its own copy
 
 template <class Trait, int kVectors>

@@ -35,7 +35,7 @@ ValueId Graph::add(Value value) {
   return count_of(values) - 1;
 }
 
-ValueId Graph::add_constant(Tensor tensor) {
+ValueId Graph::add_constant(const Tensor& tensor) {
   return add({"constant", tensor.dtype(), to_dims(tensor.shape()), Constant{tensor}});
 }
 

@@ -89,7 +89,7 @@ struct Graph {
   const Value& operator[](ValueId id) const { return values[id]; }
   Value& operator[](ValueId id) { return values[id]; }
   ValueId add(Value value);
-  ValueId add_constant(Tensor tensor);
+  ValueId add_constant(const Tensor& tensor);
   bool is_view(ValueId id) const;
 
   /// The element of `id` at `index`; a literal if it is a constant with one element.

@@ -6,7 +6,7 @@
 #include "ptx.cuh"
 #define OCTAVO_SCALAR __device__ __forceinline__
 #else
-#include <math.h>  // NOLINT(modernize-deprecated-headers): NVRTC has these names only in the global namespace
+#include <math.h>  // NVRTC has these names only in the global namespace
 // Static, so that a copy compiled for one instruction set is never linked into the code for another.
 #define OCTAVO_SCALAR static inline __attribute__((always_inline))
 #endif

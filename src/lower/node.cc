@@ -5,8 +5,9 @@
 namespace octavo::lower {
 
 Ref Node::operator[](int input) const {
-  if (!has(input)) fail("its input {} is missing", input);
-  return *inputs_[input];
+  const std::optional<Ref> given = input < input_count() ? inputs_[input] : std::nullopt;
+  if (!given) fail("its input {} is missing", input);
+  return *given;
 }
 
 Ref Node::with_rank(int input, int rank) const {
@@ -51,9 +52,9 @@ double Node::number(std::string_view name, double otherwise) const {
   return found != nullptr ? found->f() : otherwise;
 }
 
-std::string Node::text(std::string_view name, std::string otherwise) const {
+std::string Node::text(std::string_view name, const std::string& otherwise) const {
   const auto* found = attribute(name);
-  return found != nullptr ? found->s() : std::move(otherwise);
+  return found != nullptr ? found->s() : otherwise;
 }
 
 Shape Node::list(std::string_view name, Shape otherwise) const {

@@ -33,7 +33,7 @@ class Node {
   }
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise ? 1 : 0) != 0; }
   double number(std::string_view name, double otherwise) const;
-  std::string text(std::string_view name, std::string otherwise) const;
+  std::string text(std::string_view name, const std::string& otherwise) const;
   Shape list(std::string_view name, Shape otherwise = {}) const;
   /// From the input of that number or else the attribute "axes", counted from the front.
   std::vector<int> axes(int input, int rank) const;

@@ -65,9 +65,7 @@ class Folder {
   }
 
  private:
-  PerChannel uniform(double value) const {
-    return PerChannel(value, channels_);
-  }  // NOLINT(modernize-return-braced-init-list)
+  PerChannel uniform(double value) const { return PerChannel(value, channels_); }
 
   Expr with_simple_arguments(const Expr& node) {
     if (!is_arithmetic(node->op)) return node;

@@ -93,7 +93,7 @@ class Rewriter {
       onnx::NodeProto twin = node;
       twin.set_name(writer_.fresh_name(model::label_of(node) + "/int8"));
       for (int i = 0; i < moved_inputs(node); ++i) twin.set_input(i, in_steps_.at({node.input(i), site.axis}));
-      for (std::string& output : *twin.mutable_output()) output = writer_.fresh_name(output + "/moved");
+      for (std::string& output : *twin.mutable_output()) output = writer_.fresh_name(fmt::format("{}/moved", output));
       *graph_.add_node() = twin;
       for (int i = 0; i < node.output_size(); ++i) {
         if (scheme_.carried.contains({node.output(i), site.axis}))

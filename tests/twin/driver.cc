@@ -95,7 +95,6 @@ extern "C" {
 #define TWIN_DECLARE(name, ...) Status name(__VA_ARGS__);
 OCTAVO_DRIVER_FUNCTIONS(TWIN_DECLARE)
 
-// NOLINTBEGIN(readability-named-parameter,readability-identifier-naming,readability-non-const-parameter)
 Status cuInit(unsigned) { return 0; }
 Status cuDriverGetVersion(int* version) { return give(version, 13000); }
 Status cuGetErrorString(Status status, const char** text) {
@@ -234,7 +233,6 @@ Status cuTensorMapEncodeIm2col(void* map, int, unsigned, void* base, const std::
                  static_cast<int>(steps[2]), static_cast<int>(depth), static_cast<int>(rows)},
                 swizzle);
 }
-// NOLINTEND(readability-named-parameter,readability-identifier-naming,readability-non-const-parameter)
 
 }  // extern "C"
 #pragma GCC visibility pop

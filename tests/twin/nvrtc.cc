@@ -44,7 +44,6 @@ constexpr const char* kLog = "see the host compiler's errors above";
 #pragma GCC visibility push(default)
 extern "C" {
 
-// NOLINTBEGIN(readability-named-parameter,readability-identifier-naming)
 int nvrtcCreateProgram(Program** program, const char* source, const char*, int count, const char* const* texts,
                        const char* const* names) {
   *program = new Program{{{"step.cc", source}}, {}};
@@ -89,7 +88,6 @@ int nvrtcGetCUBINSize(Program* program, std::size_t* size) {
 
 int nvrtcGetProgramLog(Program*, char* log) { return copy_out(kLog, log); }
 int nvrtcGetCUBIN(Program* program, char* image) { return copy_out(program->image, image); }
-// NOLINTEND(readability-named-parameter,readability-identifier-naming)
 
 }  // extern "C"
 #pragma GCC visibility pop

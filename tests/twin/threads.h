@@ -19,7 +19,7 @@ struct Thread {
   Dim3 index, block, grid;
   char* shared = nullptr;
   // Asynchronous copies land only when awaited, so a missing wait shows.
-  Copy copies[256] = {};  // NOLINT(modernize-avoid-c-arrays): kernels include no library headers, to compile quickly
+  Copy copies[256] = {};  // kernels include no library headers, to compile quickly
   int copy_count = 0, groups = 0;
   bool awaited_previous = false;
 };
