@@ -164,3 +164,11 @@ def test_quiet_channels_survive_loud_ones(tmp_path):
         onnx_runtime(model, inputs).values(),
     )
     assert_close({"quiet": ours[:, 2:]}, {"quiet": exact[:, 2:]}, 35)
+
+
+def test_few_samples_do_not_clip_channels_that_seldom_fire(tmp_path):
+    g = graphs.Graph()
+    rare = g.Relu(g.Add(g.conv(g.input("x", ["batch", 16, 3, 3]), 16, 64, size=1), -2.5))
+    model, unseen = g.save(tmp_path / "m.onnx", g.conv(rare, 64, 16, size=1)), {"x": graphs.normal(64, 16, 3, 3, seed=7)}
+    engine = octavo.build(model, "int8", calibration=[graphs.normal(4, 16, 3, 3)])
+    assert_close(engine.run(unseen), onnx_runtime(model, unseen), 17)

@@ -168,7 +168,7 @@ Quantized quantize(onnx::ModelProto model, const Cache& cache) {
            channels, site.tensor);
     }
   }
-  Rewriter(*model.mutable_graph(), scheme, choose_steps(scheme, cache.ranges)).run();
+  Rewriter(*model.mutable_graph(), scheme, choose_steps(scheme, cache.ranges, cache.samples)).run();
   return {std::move(model), scheme.float_reasons, shapes};
 }
 

@@ -171,6 +171,8 @@ class SchemeFinder {
     const ir::Value& tensor = value(site.tensor);
     const NodeProto* node = producer(site.tensor);
     Carried carried{tensor.rank(), {}};
+    for (int axis = 1; axis < tensor.rank(); ++axis)
+      carried.positions *= axis == site.axis ? 1 : tensor.shape[axis].sample();
     if (node == nullptr || !is_mover(*node, site)) {
       if (std::string reason = objection_ ? objection_(site) : ""; !reason.empty()) return reason;
       for (int64_t channel = 0; channel < tensor.shape[site.axis].sample(); ++channel)

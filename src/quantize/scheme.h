@@ -34,6 +34,7 @@ struct Carried {
   std::vector<Source> channels;
   /// The node that only moves 8-bit values into it, such as MaxPool or Concat; -1 if it is rounded from float.
   int mover = -1;
+  int64_t positions = 1;  ///< values per channel in one sample
 };
 
 struct Scheme {

@@ -8,8 +8,8 @@ namespace {
 constexpr int kSignedZero = 128;
 // A zero point costs a little time, so it must cut the rounding noise to this share.
 constexpr double kZeroPointMustLeave = 0.7;
-// A channel that was nearly silent in calibration may not be later.
-constexpr double kQuietestOverMedian = 1.0 / 16;
+// A channel far below the median may be louder later, and one far above it says nothing about the others.
+constexpr double kSpreadFromMedian = 16;
 // Keeps scales, their inverses and their products with weights far from the ends of float32.
 constexpr double kSmallestScale = 1e-20;
 
@@ -62,14 +62,28 @@ int best_zero(const std::vector<Site>& group, const std::map<Site, Ranges>& all)
                                                               : kSignedZero;
 }
 
-std::vector<double> tight_scales(const Ranges& ranges, int zero) {
+// How little a channel's own range is to be trusted, from 0 to 1. Few samples, or few positions in each, miss the peaks
+// of channels that seldom fire; channels that swing both ways fire all the time. The constants were fitted on
+// classifiers, detectors and a segmenter, with 2 to 128 samples.
+double doubt_in_ranges(int64_t samples, int64_t positions, int zero) {
+  const double evidence = std::sqrt(static_cast<double>(samples)) * std::pow(static_cast<double>(positions), 0.4);
+  return std::min(12 / evidence, 1.0) / (zero == kSignedZero ? 3 : 1);
+}
+
+// Each channel's step, moved towards the loud channels' by `doubt`.
+std::vector<double> tight_scales(const Ranges& ranges, int zero, double doubt) {
   std::vector<double> scales, active;
   for (std::size_t channel = 0; channel < ranges.lowest.size(); ++channel)
     scales.push_back(least_step(ranges, channel, zero));
   std::ranges::copy_if(scales, std::back_inserter(active), [](double scale) { return scale > 0; });
   std::ranges::sort(active);
-  const double least = std::max(active.empty() ? 0 : active[active.size() / 2] * kQuietestOverMedian, kSmallestScale);
-  for (double& scale : scales) scale = std::max(scale, least);
+  const double median = active.empty() ? 0 : active[active.size() / 2],
+               quiet = std::max(median / kSpreadFromMedian, kSmallestScale);
+  const double loud = active.empty() ? 0 : std::min(active.back(), median * kSpreadFromMedian);
+  for (double& scale : scales) {
+    scale = std::max(scale, quiet);
+    if (scale < loud) scale *= std::pow(loud / scale, doubt);
+  }
   return scales;
 }
 
@@ -108,14 +122,15 @@ void offer_balanced(const std::vector<Source>& channels, const std::vector<doubl
 
 }  // namespace
 
-std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges) {
+std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges, int64_t samples) {
   std::map<Site, int> zeros;
   Scales tight, balanced;
   for (const std::vector<Site>& group : zero_point_groups(scheme)) {
     const int zero = best_zero(group, ranges);
     for (const Site& site : group) {
       zeros[site] = zero;
-      tight[site] = tight_scales(ranges.at(site), zero);
+      tight[site] =
+          tight_scales(ranges.at(site), zero, doubt_in_ranges(samples, scheme.carried.at(site).positions, zero));
     }
   }
   std::set<Site> read_depthwise;

@@ -13,6 +13,6 @@ struct Steps {
 };
 
 /// The steps of every carried tensor.
-std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges);
+std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges, int64_t samples);
 
 }  // namespace octavo::quantize
