@@ -35,13 +35,16 @@ include(cmake/Onnx.cmake)
 # Results are the same bits everywhere only if the compiler adds no FMAs of its own.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math -fopenmp-simd)
 
-file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h)
-add_custom_command(
-  OUTPUT kernel_files.cc
-  COMMAND "${CMAKE_COMMAND}" -DOUTPUT=kernel_files.cc "-DFILES=${kernel_files}" -P
-          "${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake"
-  DEPENDS ${kernel_files} cmake/EmbedFiles.cmake
-  VERBATIM)
+file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h src/ir/tally.h)
+set(loader_files "${PROJECT_SOURCE_DIR}/python/octavo/_batches.py")
+foreach(function kernel_files loader_files)
+  add_custom_command(
+    OUTPUT ${function}.cc
+    COMMAND "${CMAKE_COMMAND}" -DFUNCTION=${function} "-DFILES=${${function}}" -P
+            "${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake"
+    DEPENDS ${${function}} cmake/EmbedFiles.cmake
+    VERBATIM)
+endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -59,7 +62,7 @@ set(nvrtc_folders nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
 list(TRANSFORM nvrtc_folders PREPEND "${Python_SITELIB}/" OUTPUT_VARIABLE CMAKE_BUILD_RPATH)
 
 # The internals, for the library below and for the tests.
-add_library(octavo_core STATIC ${sources} kernel_files.cc)
+add_library(octavo_core STATIC ${sources} kernel_files.cc loader_files.cc)
 target_include_directories(octavo_core PUBLIC include src PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(octavo_core PUBLIC octavo_onnx fmt::fmt nlohmann_json::nlohmann_json
                       PRIVATE PkgConfig::formats Threads::Threads ${CMAKE_DL_LIBS})

@@ -49,3 +49,11 @@ def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], r
         model, result, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
     )
     return result
+
+
+def quantize_with_nncf(model: Path, batches: list[dict[str, Any]]) -> Any:
+    import nncf
+    import openvino as ov
+
+    nncf.disable_logging()
+    return nncf.quantize(ov.Core().read_model(model), nncf.Dataset(batches), subset_size=len(batches))

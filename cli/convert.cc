@@ -11,14 +11,17 @@ struct Convert {
   std::filesystem::path model;
   BuildOptions options;
   bool int8 = false;
+  std::string method;
+  std::optional<double> percentile;
 
   void run() {
     static_cast<LoadOptions&>(options) = common.load_options();
     options.precision = int8 ? Precision::INT8 : Precision::FP32;
     options.profiles = shapes.profiles();
     options.preprocess = preprocess.recipe();
-    ProgressBar bar;
-    if (!common.quiet) options.progress = [&](std::int64_t done, std::int64_t total) { bar.update(done, total); };
+    if (!method.empty() || percentile)
+      options.method = RangeMethod::named(method.empty() ? "percentile" : method, percentile);
+    if (!common.quiet) options.progress = terminal_progress();
 
     const Json report = Json::parse(build(model, options).report());
     if (!common.quiet) log_line(fmt::format("wrote the engine {}", options.output.string()));
@@ -42,8 +45,14 @@ void add_convert(CLI::App& app) {
   command.add_flag("--int8", state->int8, "Quantize; needs data or a cache");
   command.add_option("--images", options.images, "Calibrate on the JPEG and PNG photos under this folder")
       ->group("Calibration");
-  command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz or .npy files")
+  command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz, .npy or Polygraphy JSON files")
       ->group("Calibration");
+  command.add_option("--data-loader-script", options.loader_script, "Calibrate on what FILE.py[:load_data] yields")
+      ->group("Calibration");
+  command.add_option("--calibration-method", state->method, "How ranges are chosen; by default minmax")
+      ->check(CLI::IsMember({"minmax", "entropy", "percentile", "mse"}))
+      ->group("Calibration");
+  command.add_option("--percentile", state->percentile, "For that method; by default 99.99")->group("Calibration");
   command.add_option("--max-samples", options.max_samples, "Use no more than this many")
       ->check(CLI::PositiveNumber)
       ->group("Calibration");

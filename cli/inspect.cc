@@ -49,6 +49,12 @@ void print_cache(const Json& json, bool verbose) {
   print_line("octavo calibration cache, format {}, ranges of {} tensors", json.at("format").dump(),
              json.at("tensors").size());
   print_line("model: graph {}, weights {}", json.at("graph").get<std::string>(), json.at("weights").get<std::string>());
+  if (json.contains("match")) {
+    const Json& match = json.at("match");
+    print_line("match: {}", match.at("graph") == false     ? "no, it belongs to another model"
+                            : match.at("weights") == false ? "no, the graph is the same but the weights differ"
+                                                           : "yes, the same graph and weights");
+  }
   print_calibration(json);
   for (const Json& tensor : verbose ? json.at("tensors") : Json::array()) {
     print_line("  {}: {} channels, {:.4g} to {:.4g}", tensor.at("name").get<std::string>(),
@@ -56,15 +62,26 @@ void print_cache(const Json& json, bool verbose) {
   }
 }
 
+void print_tensorrt_cache(const Json& json, bool verbose) {
+  print_line("TensorRT calibration cache, {}, scales of {} tensors", json.at("method").get<std::string>(),
+             json.at("tensors").size());
+  if (json.contains("coverage")) print_coverage(json.at("coverage"));
+  for (const Json& tensor : verbose ? json.at("tensors") : Json::array()) {
+    print_line("  {}: {}", tensor.at("name").get<std::string>(),
+               tensor.at("scale").is_null() ? "not finite" : fmt::format("{:.6g}", tensor.at("scale").get<double>()));
+  }
+}
+
 struct Inspect {
   Common common;
-  std::filesystem::path file;
+  std::filesystem::path file, model;
 
   void run() const {
-    const Json json = Json::parse(inspect(file));
+    const Json json = Json::parse(inspect(file, model));
     if (common.json) return print_json(json);
     if (json.at("kind") == "model") print_model(json);
     if (json.at("kind") == "engine") print_engine(json, common.verbose);
+    if (json.at("kind") == "tensorrt cache") print_tensorrt_cache(json, common.verbose);
     if (json.at("kind") == "cache") print_cache(json, common.verbose);
   }
 };
@@ -78,6 +95,7 @@ void add_inspect(CLI::App& app) {
         state->run();
       });
   command.add_option("file", state->file, "The file")->required();
+  command.add_option("model,--model", state->model, "With a cache: the ONNX model to match it against");
   state->common.add_output_flags(command);
 }
 

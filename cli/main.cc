@@ -12,7 +12,7 @@ int run(int argc, char** argv) {
   CLI::App app("Compiles ONNX models to FP32 and INT8 engines, and runs them on an NVIDIA GPU or the CPU.", "octavo");
   app.set_version_flag("--version", fmt::format("octavo {}", octavo::version()));
   app.require_subcommand(1);
-  for (const auto add : {add_convert, add_run, add_bench, add_inspect}) add(app);
+  for (const auto add : {add_convert, add_run, add_bench, add_inspect, add_export}) add(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

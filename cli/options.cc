@@ -68,6 +68,16 @@ Shapes parse_shapes(const std::vector<std::string>& words, const std::string& fl
   return shapes;
 }
 
+void refuse_same_file(const std::filesystem::path& output, const std::vector<std::filesystem::path>& others) {
+  for (const std::filesystem::path& other : others) {
+    if (std::error_code ignored;
+        !output.empty() && (output == other || std::filesystem::equivalent(output, other, ignored))) {
+      throw Error(
+          fmt::format("{} is given both to be written and for another purpose; choose another name", output.string()));
+    }
+  }
+}
+
 void ProfileFlags::add_to(CLI::App& command) {
   const std::array<const char*, 3> meanings = {"Smallest", "Usual", "Largest"};
   for (std::size_t i = 0; i < kCorners.size(); ++i) {

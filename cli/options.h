@@ -20,6 +20,9 @@ struct Common {
 /// Reads Polygraphy's "name:[1,3,640,640]", or "name:1x3x640x640". The name may be left out, or hold colons.
 Shapes parse_shapes(const std::vector<std::string>& words, const std::string& flag);
 
+/// Fails if `output` is one of `others`.
+void refuse_same_file(const std::filesystem::path& output, const std::vector<std::filesystem::path>& others);
+
 class ProfileFlags {
  public:
   void add_to(CLI::App& command);
@@ -47,5 +50,6 @@ void add_convert(CLI::App& app);
 void add_run(CLI::App& app);
 void add_bench(CLI::App& app);
 void add_inspect(CLI::App& app);
+void add_export(CLI::App& app);
 
 }  // namespace octavo::cli

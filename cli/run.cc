@@ -16,8 +16,8 @@ struct EngineFlags {
 
   void add_to(CLI::App& command) {
     command.add_option("engine", file, "An engine, or an ONNX file to run as it stands")->required();
-    CLI::Option* given =
-        command.add_option("--load-inputs", input_file, "A .npz or .npy file; without it the inputs are random");
+    CLI::Option* given = command.add_option("--load-inputs", input_file,
+                                            "A .npz, .npy or Polygraphy JSON file; without it the inputs are random");
     command.add_option("--input-shapes", input_shapes, "The shapes of random inputs, as name:[1,3,640,640]")
         ->type_name("NAME:SHAPE")
         ->excludes(given);
@@ -36,6 +36,7 @@ struct EngineFlags {
       return work(engine, random_inputs(engine, shapes));
     }
     try {
+      if (const std::string warning = engine.range_warning(loaded); !warning.empty()) log_line("warning: " + warning);
       return work(engine, loaded);
     } catch (const Error& error) {
       throw Error(fmt::format("{}: {}", input_file.string(), error.what()));
@@ -47,11 +48,7 @@ struct Run : EngineFlags {
   fs::path output_file;
 
   void run() const {
-    for (const fs::path& input : {file, input_file}) {
-      if (std::error_code ignored; fs::equivalent(input, output_file, ignored)) {
-        throw Error(fmt::format("{} is both an input and the output; choose another name", output_file.string()));
-      }
-    }
+    refuse_same_file(output_file, {file, input_file});
     const Tensors outputs = with_inputs([](const Engine& engine, const Tensors& inputs) { return engine.run(inputs); });
     if (!output_file.empty()) save_tensors(output_file, outputs);
     Json list = Json::array();

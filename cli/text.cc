@@ -37,6 +37,11 @@ std::string bytes_text(double bytes) {
 }
 
 void print_calibration(const Json& report) {
+  if (report.value("unchecked", false)) {
+    print_line("calibration: UNCHECKED, from a TensorRT cache ({}); nothing shows that it was made for these weights",
+               report.at("method").get<std::string>());
+    print_coverage(report.at("coverage"));
+  }
   if (!report.contains("input_ranges")) return;
   print_line("calibration: {} samples, {}", report.at("samples").dump(), report.at("method").get<std::string>());
   for (const auto& [name, range] : report.at("input_ranges").items()) {
@@ -60,17 +65,10 @@ void print_report(const Json& report, bool verbose) {
   }
 }
 
-void ProgressBar::update(std::int64_t done, std::int64_t total) {
-  const Clock::time_point now = Clock::now();
-  if (!on_terminal() || (now - drawn_ < std::chrono::milliseconds(100) && done != total)) return;
-  drawn_ = now;
-  const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - start_).count();
-  constexpr std::int64_t kWidth = 30;
-  const std::string text =
-      total == 0 ? fmt::format("{} samples, {:.1f}/s", done, rate)
-                 : fmt::format("[{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left", std::string(done * kWidth / total, '#'),
-                               kWidth, done, total, rate, static_cast<double>(total - done) / rate);
-  fmt::print(stderr, "{}calibrating {}", kEraseLine, text);
+void print_coverage(const Json& coverage) {
+  print_line("coverage: scales for {} of the {} tensors to quantize; the model has {} of the cache's {} names",
+             coverage.at("covered").dump(), coverage.at("needed").dump(), coverage.at("known_names").dump(),
+             coverage.at("names").dump());
 }
 
 }  // namespace octavo::cli

@@ -3,7 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 namespace octavo::cli {
@@ -29,14 +28,7 @@ std::string bytes_text(double bytes);
 void print_report(const Json& report, bool verbose);
 void print_calibration(const Json& report);
 
-/// Drawn only on a terminal.
-class ProgressBar {
- public:
-  void update(std::int64_t done, std::int64_t total);
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now(), drawn_;
-};
+/// How well a TensorRT cache fits a model.
+void print_coverage(const Json& coverage);
 
 }  // namespace octavo::cli

@@ -48,6 +48,12 @@ void bind_options(nb::module_& module) {
   nb::class_<BuildOptions, LoadOptions>(module, "BuildOptions")
       .def(nb::init<>())
       .def("set_int8", [](BuildOptions& options) { options.precision = Precision::INT8; })
+      .def(
+          "set_method",
+          [](BuildOptions& options, std::string_view name, std::optional<double> percentile) {
+            options.method = RangeMethod::named(name, percentile);
+          },
+          nb::arg(), nb::arg().none())
       .def_rw("input_files", &BuildOptions::input_files)
       .def_rw("images", &BuildOptions::images)
       .def_rw("preprocess", &BuildOptions::preprocess)
@@ -65,7 +71,8 @@ Engine build_with_batches(const std::filesystem::path& model, BuildOptions optio
       return batch.is_none() ? std::nullopt : std::optional(to_tensors(batch));
     };
   }
-  options.progress = [](std::int64_t, std::int64_t) {
+  options.progress = [draw = terminal_progress()](std::int64_t done, std::int64_t total) {
+    draw(done, total);
     const nb::gil_scoped_acquire held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
@@ -97,6 +104,9 @@ void bind_engine(nb::module_& module) {
       .def("context", &Engine::context)
       .def("save", &Engine::save, WithoutGil())
       .def("export_onnx", &Engine::export_onnx, WithoutGil())
+      .def("export_tensorrt_cache", &Engine::export_tensorrt_cache, WithoutGil())
+      .def("range_warning",
+           [](const Engine& engine, const nb::dict& inputs) { return engine.range_warning(to_tensors(inputs)); })
       .def("serialize",
            [](const Engine& engine) {
              const std::string bytes = without_gil([&] { return engine.serialize(); });
@@ -123,7 +133,16 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
     const std::string_view view(bytes.c_str(), bytes.size());
     return without_gil([&] { return deserialize(view, options); });
   });
-  module.def("inspect", &inspect, WithoutGil());
+  module.def(
+      "inspect",
+      [](const std::filesystem::path& path, const std::optional<std::filesystem::path>& model) {
+        return inspect(path, model.value_or(""));
+      },
+      nb::arg(), nb::arg().none(), WithoutGil());
+  module.def("read_cache", [](const std::filesystem::path& path) {
+    const CacheScales cache = read_cache(path);
+    return nb::make_tuple(cache.method, cache.scales);
+  });
   module.def("load_photo", [](const std::filesystem::path& path, const Preprocess& recipe, const Shape& shape) {
     return to_array(without_gil([&] { return load_photo(path, recipe, {"photo", DType::Float32, shape}); }));
   });

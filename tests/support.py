@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,9 @@ HAS_GPU = _has_gpu()
 # The environment in which "cuda" works: the GPU, or else its host twin.
 GPU_ENV = {} if HAS_GPU else {"LD_LIBRARY_PATH": str(BUILD / "tests" / "twin"), "OCTAVO_NVRTC": ""}
 NO_GPU_ENV = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+os.environ["OCTAVO_PYTHON"] = sys.executable
 
 
 def call(program, *arguments, env=None, status=0, cwd=None):

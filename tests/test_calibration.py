@@ -8,7 +8,7 @@ import pytest
 
 import graphs
 import octavo
-from support import assert_close, onnx_runtime
+from support import assert_close, onnx_runtime, refusal
 
 SAMPLES = graphs.normal(10, 3, 32, 32)
 
@@ -38,10 +38,11 @@ def test_ranges_are_those_of_onnx_runtime(model):
         np.testing.assert_allclose(tensor["max"], channels.max(1, initial=0), atol=1e-4)
 
 
+@pytest.mark.parametrize("method", ["minmax", "entropy"])
 @pytest.mark.parametrize("batch", ["batch", 1, 4, 32])
-def test_every_sample_counts_however_it_is_fed(batch, tmp_path):
+def test_every_sample_counts_however_it_is_fed(batch, method, tmp_path):
     model = graphs.classifier(tmp_path / "m.onnx", batch)
-    expected = cache_text(model, [SAMPLES])
+    expected = cache_text(model, [SAMPLES], method=method)
     assert json.loads(expected)["samples"] == 10
     np.savez(tmp_path / "all.npz", x=SAMPLES)
     for batches in (
@@ -53,7 +54,7 @@ def test_every_sample_counts_however_it_is_fed(batch, tmp_path):
         [(SAMPLES.astype(np.float64), np.arange(10))],
         [[SAMPLES, np.arange(10)]],
     ):
-        assert cache_text(model, batches) == expected
+        assert cache_text(model, batches, method=method) == expected
 
 
 def test_max_samples_ends_an_endless_loader(model):
@@ -78,12 +79,12 @@ def with_value(value):
     [
         ([], "no samples"),
         ([np.zeros_like(SAMPLES)], "all zeros"),
-        (with_value(np.nan), "batch 2: the tensor 'x' holds NaN"),
-        (with_value(np.inf), "batch 2: the tensor 'x' holds infinity"),
-        ([SAMPLES, np.full_like(SAMPLES, 3e38)], "batch 2: the tensor 'relu1_0' holds"),
+        (with_value(np.nan), "batch 2, sample 4: the tensor 'x' holds NaN"),
+        (with_value(np.inf), "batch 2, sample 4: the tensor 'x' holds infinity"),
+        ([np.full_like(SAMPLES[:1], 3e38)], "batch 1: the tensor 'relu1_0' holds (NaN|infinity)"),
         ([SAMPLES.transpose(0, 2, 3, 1)], "batch 1: .* NHWC"),
         ([{"y": SAMPLES}], "'x' is missing, and 'y' is unknown"),
-        (["a.jpg"], "not numbers"),
+        (["a.jpg"], "not an array of numbers"),
     ],
 )
 def test_bad_samples(batches, message, model):
@@ -169,6 +170,52 @@ def test_quiet_channels_survive_loud_ones(tmp_path):
 def test_few_samples_do_not_clip_channels_that_seldom_fire(tmp_path):
     g = graphs.Graph()
     rare = g.Relu(g.Add(g.conv(g.input("x", ["batch", 16, 3, 3]), 16, 64, size=1), -2.5))
-    model, unseen = g.save(tmp_path / "m.onnx", g.conv(rare, 64, 16, size=1)), {"x": graphs.normal(64, 16, 3, 3, seed=7)}
+    model, unseen = (
+        g.save(tmp_path / "m.onnx", g.conv(rare, 64, 16, size=1)),
+        {"x": graphs.normal(64, 16, 3, 3, seed=7)},
+    )
     engine = octavo.build(model, "int8", calibration=[graphs.normal(4, 16, 3, 3)])
     assert_close(engine.run(unseen), onnx_runtime(model, unseen), 17)
+
+
+def test_several_inputs_of_several_kinds(tmp_path):
+    g = graphs.Graph()
+    image, level, _unused = (
+        g.input("x", ["n", 8, 6, 6]),
+        g.input("level", ["n", 1], np.int64),
+        g.input("unused", ["n", 2]),
+    )
+    gain = g.Reshape(g.Gemm(g.Cast(level, to=onnx.TensorProto.FLOAT), g.normal(1, 8, scale=0.05)), [-1, 8, 1, 1])
+    model = g.save(tmp_path / "m.onnx", g.conv(g.Mul(g.conv(image, 8, 8), gain), 8, 8))
+    inputs = {"unused": np.zeros((64, 2), np.float32), "level": np.arange(64)[:, None], "x": graphs.normal(64, 8, 6, 6)}
+    engine = octavo.build(model, "int8", calibration=[inputs | {"level": inputs["level"].astype(np.int32)}])
+    assert [layer["precision"] for layer in engine.report["layers"]] == ["fp32", "int8", "int8"]
+    assert_close(engine.run(inputs), onnx_runtime(model, inputs), 25)
+    with pytest.raises(octavo.Error, match=r"batch 1: input 'level' is float64, but the model takes int64.* 0\.5"):
+        octavo.build(model, "int8", calibration=[inputs | {"level": inputs["level"] / 2}])
+
+
+def test_a_loader_may_reuse_its_memory(model):
+    def loader(buffer):
+        for sample in SAMPLES:
+            buffer[0] = sample
+            yield buffer
+
+    assert cache_text(model, loader(SAMPLES[:1].copy())) == cache_text(model, [SAMPLES])
+
+
+def test_inputs_far_from_the_calibrated_range_get_a_warning(model):
+    pixels = np.random.default_rng(0).uniform(0, 255, SAMPLES.shape).astype(np.float32)
+    engine = octavo.build(model, "int8", calibration=[pixels])
+    with pytest.warns(UserWarning, match="'x' ranges from .* but was calibrated on .* to 255"):
+        engine.run(pixels / 255)
+
+
+def test_the_cache_survives_a_failure_after_calibration(model, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "loader.py").write_text(
+        "import os, numpy\ndef load_data():\n    os.rmdir('out')\n    yield numpy.ones((1, 3, 32, 32))"
+    )
+    flags = ("--int8", "--data-loader-script", "loader.py", "--calibration-cache", "c", "-o", "out/e")
+    assert "cannot write out/e" in refusal("convert", model, *flags, cwd=tmp_path)
+    assert octavo.build(model, "int8", cache=tmp_path / "c").report["samples"] == 1

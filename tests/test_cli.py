@@ -57,10 +57,13 @@ def test_inspect_reads_each_kind():
     assert "calibration: 12 samples" in cli("inspect", "m.cache").stdout
 
 
-def test_calibration_gives_the_same_cache_on_both_devices(folder):
+@pytest.mark.parametrize("method", ["minmax", "entropy"])
+def test_calibration_gives_the_same_cache_on_both_devices(method, folder):
     for device in ("cpu", "cuda"):
         cli(
             *CALIBRATE,
+            "--calibration-method",
+            method,
             "--max-samples",
             3,
             "--calibration-cache",

@@ -84,5 +84,5 @@ def test_a_folder_as_users_have_it(tmp_path, caplog):
     with caplog.at_level(logging.INFO, "octavo"):
         engine = octavo.build(graphs.classifier(tmp_path / "m.onnx"), "int8", calibration=folder, preprocess="imagenet")
     assert engine.report["samples"] == 100
-    assert "skipped 2 file(s)" in caplog.text
+    assert "used 100 photos; skipped 1 damaged, and 2 file(s)" in caplog.text
     assert "cut.jpeg" in caplog.text

@@ -162,3 +162,13 @@ def test_a_context_can_be_captured_in_the_callers_graph(engine):
     x.normal_()
     graph.replay()
     assert torch.equal(only(outputs), only(engine.run(x)))
+
+
+@needs_gpu
+def test_calibration_takes_gpu_tensors(model, tmp_path):
+    import torch
+
+    x = graphs.normal(6, 3, 32, 32)
+    octavo.build(model, "int8", calibration=[x], cache=tmp_path / "host")
+    octavo.build(model, "int8", calibration=torch.from_numpy(x).cuda().split(4), cache=tmp_path / "gpu")
+    assert (tmp_path / "gpu").read_bytes() == (tmp_path / "host").read_bytes()

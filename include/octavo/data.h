@@ -7,7 +7,7 @@
 
 namespace octavo {
 
-/// Reads a .npz by name, or a .npy under the empty name.
+/// Reads a .npz by name, a .npy under the empty name, or Polygraphy's JSON with one batch.
 OCTAVO_API Tensors load_tensors(const std::filesystem::path& path);
 /// Writes a .npz, or a .npy if the path says so and there is one tensor.
 OCTAVO_API void save_tensors(const std::filesystem::path& path, const Tensors& tensors);

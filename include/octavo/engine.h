@@ -85,13 +85,18 @@ class OCTAVO_API Engine {
 
   /// Runs and waits. The outputs are on the GPU if an input is.
   Tensors run(const Tensors& inputs) const;
+  /// Says so if a host input lies far from the range that it had in calibration; otherwise empty.
+  std::string range_warning(const Tensors& given) const;
   Context context() const { return Context(state_); }
 
   /// The bytes of the engine file.
   std::string serialize() const;
   void save(const std::filesystem::path& path) const;
-  /// Writes the model that the engine runs: Q/DQ ONNX if it is quantized.
-  void export_onnx(const std::filesystem::path& path) const;
+  /// Writes the model that the engine runs: Q/DQ ONNX if it is quantized. `is_signed` gives int8 with zero point 0, for
+  /// TensorRT.
+  void export_onnx(const std::filesystem::path& path, bool is_signed = false) const;
+  /// Writes one scale per tensor of the original model. A different file at the path is kept as NAME.old.
+  void export_tensorrt_cache(const std::filesystem::path& path) const;
 
  private:
   std::shared_ptr<EngineState> state_;

@@ -6,8 +6,16 @@ namespace octavo {
 
 OCTAVO_API std::string_view version();
 
-/// Describes a model, engine or calibration cache as JSON. It needs no GPU.
-OCTAVO_API std::string inspect(const std::filesystem::path& path);
+/// Describes a model, engine or calibration cache as JSON. With a cache and a `model`, it also says how well they
+/// match.
+OCTAVO_API std::string inspect(const std::filesystem::path& path, const std::filesystem::path& model = {});
+
+/// One signed scale per tensor, from our caches or TensorRT's. A tensor's range is 127 times its scale.
+struct CacheScales {
+  std::string method;
+  std::map<std::string, float> scales;
+};
+OCTAVO_API CacheScales read_cache(const std::filesystem::path& path);
 
 /// Seeded random inputs, of `shapes` where given and otherwise of the engine's usual shapes.
 OCTAVO_API Tensors random_inputs(const Engine& engine, const Shapes& shapes = {});

@@ -2,10 +2,23 @@
 
 from . import _native
 from ._build import build
-from ._engine import Context, Engine, TensorInfo, inspect, load
+from ._engine import Context, Engine, TensorInfo, load
+from ._files import Cache, inspect, read_cache
 from ._native import Error
 from ._photos import Preprocess, load_photo
 
 Error.__module__ = __name__
 __version__ = _native.version()
-__all__ = ["Context", "Engine", "Error", "Preprocess", "TensorInfo", "build", "inspect", "load", "load_photo"]
+__all__ = [
+    "Cache",
+    "Context",
+    "Engine",
+    "Error",
+    "Preprocess",
+    "TensorInfo",
+    "build",
+    "inspect",
+    "load",
+    "load_photo",
+    "read_cache",
+]

@@ -4,18 +4,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from . import _batches
 from ._native import Error
 
 DLPACK_CUDA = 2
 LEGACY_DEFAULT_STREAM = 1
-# Types that engines lack, and wider ones that hold every value of them.
-WIDER = {"float16": np.float32, "int16": np.int32, "uint16": np.int32, "uint32": np.int64}
-
-
-def is_array(value: object) -> bool:
-    return hasattr(value, "__dlpack__") or hasattr(value, "__array__")
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -29,24 +22,13 @@ def dense(name: str, value: Any) -> Any:
     if is_on_gpu(value):
         return value
     try:
-        array = np.asarray(value)
+        return _batches.to_numpy(value)
     except (TypeError, ValueError) as error:
         raise Error(f"input '{name}' is not an array of numbers: {error}") from error
-    if array.dtype.kind not in "fiub":
-        raise Error(f"input '{name}' holds {array.dtype}, not numbers")
-    dtype = WIDER.get(array.dtype.name, array.dtype.newbyteorder("="))
-    return np.asarray(array, dtype=dtype, order="C")
 
 
 def by_name(names: Sequence[str], given: Any) -> dict[str, Any]:
-    """Takes a dict by name, a lone array, or a sequence of arrays in the model's order."""
-    if not isinstance(given, Mapping):
-        is_sequence = isinstance(given, (tuple, list)) and len(given) == len(names) and all(map(is_array, given))
-        if is_sequence and (len(names) > 1 or isinstance(given, tuple)):
-            given = dict(zip(names, given, strict=True))
-        else:
-            given = {names[0] if len(names) == 1 else "": given}
-    return {name: dense(name, value) for name, value in given.items()}
+    return {name: dense(name, value) for name, value in _batches.by_name(names, given).items()}
 
 
 def on_default_stream(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _arrays, _native, _photos
+from . import _arrays, _batches, _native, _photos
 from ._engine import Engine, Path, with_device
 from ._native import Error
 
@@ -22,8 +22,7 @@ def _to_range(name: str, given: Any) -> _native.ShapeRange:
 
 
 def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any] | None]:
-    if isinstance(batches, Mapping) or _arrays.is_array(batches):
-        batches = [batches]
+    batches = _batches.as_batches(batches)
     if not hasattr(batches, "__iter__") and not hasattr(batches, "__getitem__"):
         raise Error(f"calibration must be an iterable of batches or a path, not {type(batches).__name__}")
     remaining, end = iter(batches), object()
@@ -32,16 +31,7 @@ def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any
         batch: Any = next(remaining, end)
         if batch is end:
             return None
-        if isinstance(batch, (tuple, list)) and batch and (isinstance(batch[0], Mapping) or _arrays.is_array(batch[0])):
-            # What follows the inputs is labels. A list of arrays of one shape is samples, though.
-            shapes = {getattr(part, "shape", None) for part in batch}
-            if isinstance(batch[0], Mapping) or (
-                len(names) == 1 and (isinstance(batch, tuple) or len(batch) == 1 or len(shapes) > 1)
-            ):
-                batch = batch[0]
-            elif len(names) > 1:
-                batch = tuple(batch[: len(names)])
-        return _arrays.on_default_stream(_arrays.by_name(names, batch))
+        return _arrays.on_default_stream(_arrays.by_name(names, _batches.without_labels(names, batch)))
 
     return read
 
@@ -52,6 +42,8 @@ def build(
     *,
     calibration: Iterable[Any] | Path | None = None,
     preprocess: str | _photos.Preprocess | None = None,
+    method: str | None = None,
+    percentile: float | None = None,
     max_samples: int | None = None,
     cache: Path | None = None,
     shapes: Profile | Sequence[Profile] | None = None,
@@ -63,8 +55,9 @@ def build(
     """Compiles an ONNX file to an "fp32" or "int8" engine.
 
     `calibration` is any iterable of batches, read once: dicts by input name, arrays, or (x, label). It may also be a
-    .npz or .npy file, or a folder of photos with `preprocess`. `cache` is written if there is data, and read if there
-    is none. `shapes` maps inputs to (smallest, usual, largest); without it a dynamic dimension takes any size.
+    .npz, .npy or Polygraphy JSON file, or a folder of photos with `preprocess`. `method` is "minmax", "entropy",
+    "percentile" or "mse". `cache` is written if there is data, and read if there is none. `shapes` maps inputs to
+    (smallest, usual, largest); without it a dynamic dimension takes any size.
     """
     if precision not in ("fp32", "int8"):
         raise Error(f'precision must be "fp32" or "int8", not {precision!r}')
@@ -83,6 +76,8 @@ def build(
         reader = _batch_reader(calibration)
     if preprocess is not None:
         options.preprocess = _photos.to_native(preprocess)
+    if method is not None or percentile is not None:
+        options.set_method(method or "percentile", percentile)
     if cache is not None:
         options.cache = cache
     options.max_samples = max_samples or 0

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -50,6 +51,7 @@ class Engine:
         self._asked_for = (device, threads)
         self.inputs = tuple(map(_describe, native.inputs()))
         self.outputs = tuple(map(_describe, native.outputs()))
+        self._has_run = False
         self._input_names = [info.name for info in self.inputs]
 
     @property
@@ -76,6 +78,10 @@ class Engine:
     def run(self, inputs: Any) -> dict[str, Any]:
         """Takes a dict by name, or the one input. Outputs are NumPy arrays, or stay on the GPU if an input is there."""
         arrays = _arrays.by_name(self._input_names, inputs)
+        if not self._has_run:
+            self._has_run = True
+            if warning := self._native.range_warning(arrays):
+                warnings.warn(warning, stacklevel=2)
         return _arrays.like_inputs(self._native.run(_arrays.on_default_stream(arrays)), arrays)
 
     def context(self) -> Context:
@@ -84,9 +90,13 @@ class Engine:
     def save(self, path: Path) -> None:
         self._native.save(path)
 
-    def export_onnx(self, path: Path) -> None:
-        """Writes the model that the engine runs: Q/DQ ONNX if it is quantized."""
-        self._native.export_onnx(path)
+    def export_onnx(self, path: Path, signed: bool = False) -> None:
+        """Writes the model that the engine runs: Q/DQ ONNX if it is quantized. `signed` is the form for TensorRT."""
+        self._native.export_onnx(path, signed)
+
+    def export_tensorrt_cache(self, path: Path) -> None:
+        """Writes one scale per tensor of the original model."""
+        self._native.export_tensorrt_cache(path)
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[Any, ...]]:
         return _deserialize, (self._native.serialize(), *self._asked_for)
@@ -110,9 +120,3 @@ def load(path: Path, device: str | None = None, threads: int | None = None) -> E
 
 def _deserialize(data: bytes, device: str | None, threads: int | None) -> Engine:
     return Engine(_native.deserialize(data, with_device(_native.LoadOptions(), device, threads)), device, threads)
-
-
-def inspect(path: Path) -> dict[str, Any]:
-    """Describes a model, an engine or a calibration cache."""
-    description: dict[str, Any] = json.loads(_native.inspect(path))
-    return description

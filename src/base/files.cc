@@ -84,6 +84,20 @@ void write_file(const fs::path& path, std::string_view bytes) {
   }
 }
 
+std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_view bytes) {
+  std::error_code ignored;
+  const std::string old = fs::is_regular_file(path, ignored) ? read_file(path) : "";
+  std::optional<fs::path> kept;
+  if (!old.empty() && old != bytes) {
+    for (int number = 1; !kept || (fs::exists(*kept, ignored) && read_file(*kept) != old); ++number) {
+      kept = fmt::format("{}.old{}", path.string(), number == 1 ? "" : std::to_string(number));
+    }
+    write_file(*kept, old);
+  }
+  write_file(path, bytes);
+  return kept;
+}
+
 bool lies_beside(const fs::path& relative, const fs::path& peer) {
   const fs::path folder = resolved(peer.parent_path() / "."), target = resolved(folder / relative);
   const auto is_under = [&](const fs::path& root) { return *target.lexically_relative(root).begin() != ".."; };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,9 @@ std::string read_file(const fs::path& path, std::uint64_t offset = 0, std::uint6
 
 /// Replaces the file whole, or leaves it as it was.
 void write_file(const fs::path& path, std::string_view bytes);
+
+/// The same, but a different file at the path is first saved as NAME.old or NAME.oldN, which is returned.
+std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_view bytes);
 
 /// Fails now if `write_file` would fail for want of a folder or permission.
 void check_writable(const fs::path& path);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <new>
 
@@ -92,7 +93,7 @@ Tensor tensor_from_bytes(DType dtype, Shape shape, std::string_view bytes) {
     fail("{} {} needs {} bytes of data, but there are {}", name_of(dtype), format_shape(shape), needed, bytes.size());
   }
   Tensor tensor(dtype, std::move(shape));
-  std::ranges::copy(bytes, tensor.data<char>());
+  bytes.copy(tensor.data<char>(), bytes.size());
   return tensor;
 }
 
@@ -102,6 +103,22 @@ Tensor zeros(DType dtype, Shape shape) {
   Tensor tensor(dtype, std::move(shape));
   std::memset(tensor.data(), 0, tensor.bytes());
   return tensor;
+}
+
+std::pair<double, double> extremes_of(const Tensor& tensor) {
+  return visit(tensor.dtype(), [&]<class T>(T) -> std::pair<double, double> {
+    const T* values = tensor.data<T>();
+    T lowest = tensor.elements() > 0 ? values[0] : 0, highest = lowest;
+    int64_t not_numbers = 0;
+#pragma omp simd reduction(min : lowest) reduction(max : highest) reduction(+ : not_numbers)
+    for (int64_t i = 0; i < tensor.elements(); ++i) {
+      lowest = values[i] < lowest ? values[i] : lowest;
+      highest = values[i] > highest ? values[i] : highest;
+      not_numbers += values[i] != values[i] ? 1 : 0;
+    }
+    if (not_numbers > 0) return {NAN, NAN};
+    return {static_cast<double>(lowest) + 0.0, static_cast<double>(highest) + 0.0};  // without negative zeros
+  });
 }
 
 Tensor transposed(const Tensor& tensor, const std::vector<int>& order) {

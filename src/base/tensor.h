@@ -71,6 +71,9 @@ Tensor tensor_from_bytes(DType dtype, Shape shape, std::string_view bytes);
 std::string_view bytes_of(const Tensor& tensor);
 Tensor zeros(DType dtype, Shape shape);
 
+/// The least and greatest element: both NaN if any is, and both 0 if there is none.
+std::pair<double, double> extremes_of(const Tensor& tensor);
+
 /// Axis i of the result is axis order[i] of `tensor`.
 Tensor transposed(const Tensor& tensor, const std::vector<int>& order);
 

@@ -14,7 +14,6 @@
 namespace octavo {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 constexpr std::chrono::microseconds kSpinTime{200};
 
 void await_change(const std::atomic<int>& value, int old) {
@@ -103,7 +102,6 @@ class ThreadPool::Crew {
 
 ThreadPool::ThreadPool(int threads)
     : size_(threads == 0 ? usable_cores() : threads), process_(process_id()), crew_(std::make_unique<Crew>()) {
-  if (threads < 0 || threads > kMaxThreads) fail("cannot use {} threads; give 1 to {}", threads, kMaxThreads);
   crew_->start(size_);
 }
 

@@ -3,12 +3,12 @@
 
 #include "build/calibration.h"
 #include "cuda/backend.h"
+#include "data/loader_script.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
 #include "engine/report.h"
 #include "engine/state.h"
 #include "model/normalise.h"
-#include "quantize/quantize.h"
 
 namespace octavo {
 namespace {
@@ -16,18 +16,19 @@ namespace {
 using engine::EngineFile;
 
 void check_options(const fs::path& model, const BuildOptions& options) {
-  const int sources =
-      (options.calibration ? 1 : 0) + (options.input_files.empty() ? 0 : 1) + (options.images.empty() ? 0 : 1);
-  if (sources > 1) fail("give one kind of calibration data: photos, arrays or files of arrays");
-  if (options.precision != Precision::INT8 && (sources > 0 || !options.cache.empty())) {
+  const int sources = data_sources(options);
+  if (sources > 1) fail("give one kind of calibration data: photos, arrays, files of arrays or a loader script");
+  if (options.precision != Precision::INT8 && (sources > 0 || !options.cache.empty() || options.method)) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
   }
   if (options.preprocess && options.images.empty())
     fail("preprocessing applies to a folder of photos; add --images or leave it out");
+  if (options.method && !(options.method->percentile >= 50 && options.method->percentile <= 100))
+    fail("the percentile must be from 50 to 100, such as 99.99");
   if (options.max_samples < 0) fail("max_samples cannot be negative");
 
   std::vector<fs::path> used = options.input_files;
-  used.push_back(model);
+  used.insert(used.end(), {model, data::LoaderScript::file_of(options.loader_script)});
   for (const auto& [path, is_written] :
        {std::pair(options.cache, sources > 0), {options.output, !options.output.empty()}}) {
     if (is_written && !path.empty()) {
@@ -83,10 +84,10 @@ void set_shapes(EngineFile& file, const BuildOptions& options) {
   }
 }
 
-std::map<std::string, std::string> quantize_model(EngineFile& file, const quantize::Cache& cache) {
-  quantize::Quantized quantized = quantize::quantize(std::move(file.model), cache);
+std::map<std::string, std::string> adopt(EngineFile& file, quantize::Quantized quantized) {
   file.model = std::move(quantized.model);
-  file.report.update(cache.summary());
+  file.report.update(quantized.summary);
+  file.scales = std::move(quantized.scales);
   if (file.usual_shapes.empty()) {
     auto shape = quantized.sample_shapes.begin();
     for (const TensorInfo& info : model::inputs_of(file.model)) file.usual_shapes[info.name] = *shape++;
@@ -122,7 +123,7 @@ Engine build(const fs::path& path, const BuildOptions& options) {
   check_options(path, options);
   const Device device = engine::choose_device(options);
   const std::vector<cuda::Target> targets = targets_for(options, device);
-  const bool calibrates = has_data(options) || !options.cache.empty();
+  const bool calibrates = data_sources(options) > 0 || !options.cache.empty();
 
   EngineFile file;
   file.built_for_gpu = device.is_cuda();
@@ -150,7 +151,8 @@ Engine build(const fs::path& path, const BuildOptions& options) {
   if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
   std::map<std::string, std::string> float_reasons;
   if (calibrates)
-    float_reasons = quantize_model(file, obtain_cache(file.model, fingerprint, options, file.usual_shapes, backend));
+    float_reasons =
+        adopt(file, calibrate_and_quantize(std::move(file.model), fingerprint, options, file.usual_shapes, backend));
 
   if (const std::vector<TensorInfo> inputs = model::inputs_of(file.model); file.usual_shapes.size() == inputs.size()) {
     engine::describe_layers(file.report, lower::lower(file.model, engine::in_order(inputs, file.usual_shapes)).layers,

@@ -2,15 +2,16 @@
 
 #include "octavo/build.h"
 #include "plan/backend.h"
-#include "quantize/cache.h"
+#include "quantize/quantize.h"
 
 namespace octavo {
 
-bool has_data(const BuildOptions& options);
+/// How many kinds of calibration data the options give.
+int data_sources(const BuildOptions& options);
 
 /// Calibrates on the data and writes the cache or, if there is no data, reads the cache and checks that it belongs.
-quantize::Cache obtain_cache(const onnx::ModelProto& model, const model::Fingerprint& fingerprint,
-                             const BuildOptions& options, const Shapes& usual_shapes,
-                             const std::shared_ptr<plan::Backend>& backend);
+quantize::Quantized calibrate_and_quantize(onnx::ModelProto model, const model::Fingerprint& fingerprint,
+                                           const BuildOptions& options, const Shapes& usual_shapes,
+                                           const std::shared_ptr<plan::Backend>& backend);
 
 }  // namespace octavo

@@ -2,7 +2,7 @@
 #include "lower/lower.h"
 #include "model/normalise.h"
 #include "octavo/tools.h"
-#include "quantize/cache.h"
+#include "quantize/quantize.h"
 
 namespace octavo {
 namespace {
@@ -58,12 +58,25 @@ Json inspect_model(const onnx::ModelProto& model) {
   return json;
 }
 
-Json inspect_cache(const quantize::Cache& cache) {
+Json inspect_cache(const quantize::TensorRtCache& cache, const fs::path& model) {
+  Json json = {{"kind", "tensorrt cache"}, {"method", cache.header}, {"tensors", Json::array()}};
+  for (const auto& [name, scale] : cache.scales) json["tensors"].push_back({{"name", name}, {"scale", scale}});
+  if (!model.empty())
+    json["coverage"] = quantize::coverage(model::normalise(model::read(model), lower::is_supported), cache, {});
+  return json;
+}
+
+Json inspect_cache(const quantize::Cache& cache, const fs::path& model) {
   Json json = {{"kind", "cache"},
                {"format", quantize::kCacheVersion},
                {"graph", cache.fingerprint.graph},
                {"weights", cache.fingerprint.weights}};
   json.update(cache.summary());
+  if (!model.empty()) {
+    const model::Fingerprint fingerprint = model::fingerprint_of(model::read(model));
+    json["match"] = {{"graph", fingerprint.graph == cache.fingerprint.graph},
+                     {"weights", fingerprint.weights == cache.fingerprint.weights}};
+  }
   json["tensors"] = Json::array();
   for (const auto& [site, ranges] : cache.ranges) {
     if (ranges.lowest.empty()) continue;
@@ -79,9 +92,25 @@ Json inspect_cache(const quantize::Cache& cache) {
 
 std::string_view version() { return OCTAVO_VERSION; }
 
-std::string inspect(const fs::path& path) {
+CacheScales read_cache(const fs::path& path) {
+  if (quantize::is_tensorrt_cache(read_file(path, 0, 64))) {
+    quantize::TensorRtCache cache = quantize::read_tensorrt_cache(path);
+    return {std::move(cache.header), std::move(cache.scales)};
+  }
+  const quantize::Cache cache = quantize::read_cache(path);
+  return {cache.method, cache.tensor_scales()};
+}
+
+std::string inspect(const fs::path& path, const fs::path& model) {
   const std::string start = read_file(path, 0, 256);
-  if (quantize::is_cache(start)) return to_text(inspect_cache(quantize::read_cache(path)));
+  if (quantize::is_tensorrt_cache(start)) return to_text(inspect_cache(quantize::read_tensorrt_cache(path), model));
+  if (quantize::is_cache(start)) return to_text(inspect_cache(quantize::read_cache(path), model));
+  if (!model.empty()) {
+    const std::string other = read_file(model, 0, 256);
+    if (quantize::is_tensorrt_cache(other) || quantize::is_cache(other)) return inspect(/*path=*/model, /*model=*/path);
+    fail("neither {} nor {} is a calibration cache; give one file, or a cache and a model", path.string(),
+         model.string());
+  }
   if (!engine::is_engine(start)) return to_text(inspect_model(model::read(path)));
   const std::string bytes = read_file(path);
   return within(path.string(), [&] { return to_text(inspect_engine(bytes)); });

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ir/ops.h"
+#include "ir/tally.h"
 
 namespace octavo::cpu {
 
@@ -12,6 +13,8 @@ namespace octavo::cpu {
 constexpr int kTileRows = 6;
 /// Rows of a block are padded to a multiple of this many lanes, so that loops have no tails.
 constexpr int kLaneUnit = 16;
+
+constexpr int kMostTallyLanes = 32;
 
 /// A run of the depth that is contiguous in every row. A step is 4 bytes of a row: one float, or 2 or 4 integers.
 struct Segment {
@@ -80,6 +83,8 @@ struct Kernels {
   Transfer (*load)(DType stored);
   Transfer (*store)(DType stored);
   void (*requantize)(const Requantize& job, int rows, int lanes);
+  /// Adds floats to the statistics of their lanes. `counts` may be null.
+  void (*tally)(Rows values, int rows, int lanes, tally::Extremes* extremes, tally::Count* counts);
   /// Copies pixels to the form that `int8` reads; `flip` is 128 for signed ones.
   void (*stage)(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip);
 };

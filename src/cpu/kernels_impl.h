@@ -10,8 +10,7 @@
 #include "cpu/kernels.h"
 
 namespace octavo::cpu {
-namespace {  // NOLINT(google-build-namespaces): each instruction set
-             // needs its own copy
+namespace {  // NOLINT(google-build-namespaces): each instruction set needs its own copy
 
 template <class Trait, int kVectors>
 void multiply_tile(const TileJob& job) {
@@ -224,6 +223,36 @@ void requantize(const Requantize& job, int rows, int lanes) {
   (job.signed_result ? requantize_to<std::int8_t> : requantize_to<std::uint8_t>)(job, rows, lanes);
 }
 
+void add_to_tally(Rows values, int rows, int lanes, tally::Extremes* extremes, tally::Count* counts) {
+  for (Lane first = 0; first < lanes; first += kLaneUnit) {
+    const Lane count = lanes - first < kLaneUnit ? lanes - first : kLaneUnit;
+    unsigned bits[kLaneUnit], below[kLaneUnit] = {}, above[kLaneUnit] = {};
+    for (int row = 0; row < rows; ++row) {
+      std::memcpy(bits, row_of<float>(values, row) + first, sizeof bits);
+#pragma omp simd
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) {
+        below[lane] = scalar::max(below[lane], tally::magnitude_below(bits[lane]));
+        above[lane] = scalar::max(above[lane], tally::magnitude_above(bits[lane]));
+      }
+    }
+    int keys[kLaneUnit] = {}, bins[kLaneUnit];
+    tally::Count ignored[kLaneUnit] = {};
+    for (Lane lane = 0; lane < count; ++lane) {
+      tally::widen(extremes[first + lane], {below[lane], above[lane]},
+                   counts == nullptr ? nullptr : counts + (first + lane) * tally::kBins);
+      keys[lane] = tally::first_key(extremes[first + lane]);
+    }
+    for (int row = 0; row < rows && counts != nullptr; ++row) {
+      std::memcpy(bits, row_of<float>(values, row) + first, sizeof bits);
+#pragma omp simd
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) bins[lane] = tally::bin_of(bits[lane], keys[lane]);
+      // The lanes' bins 0 lie 2 KiB apart, and would evict one another; each has a stand-in here.
+      for (Lane lane = 0; lane < count; ++lane)
+        ++*(bins[lane] > 0 ? counts + (first + lane) * tally::kBins + bins[lane] : ignored + lane);
+    }
+  }
+}
+
 template <class Input>
 void stage(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip) {
   for (int pixel = 0; pixel < pixels; ++pixel, to += to_pitch, from += from_pitch) {
@@ -247,6 +276,7 @@ constexpr Kernels kernels_of(const char* name) {
           find_transfer<false>,
           find_transfer<true>,
           requantize,
+          add_to_tally,
           stage<typename Int8::Input>};
 }
 

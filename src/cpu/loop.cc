@@ -94,6 +94,7 @@ class Loop final : public Operation {
 }  // namespace
 
 std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding) {
+  if (step.term && is_tally(step.combine)) return make_tally(kernels, step, *step.term, binding);
   return std::make_unique<Loop>(kernels, step, binding);
 }
 

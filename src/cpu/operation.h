@@ -25,6 +25,10 @@ class Operation {
 /// A Map or a Reduce.
 std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding);
 
+/// A Reduce whose `combine` is a tally.
+std::unique_ptr<Operation> make_tally(const Kernels& kernels, const plan::Step& step, const ir::Program& term,
+                                      const plan::Binding& binding);
+
 /// A convolution's filters in the order that the GEMM reads them.
 struct PackedFilters {
   PackedFilters(const Kernels& kernels, const plan::Convolution& conv);

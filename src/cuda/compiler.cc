@@ -1,5 +1,6 @@
 #include "cuda/compiler.h"
 
+#include "base/embedded.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numbers.h"

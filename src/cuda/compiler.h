@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <span>
 #include <vector>
 
 #include "cuda/target.h"
@@ -20,12 +19,5 @@ std::string problem_with_compiler();
 
 /// Compiles, on every core, those of `sources` that `images` lacks.
 void compile_missing(const std::vector<std::string>& sources, const Target& target, KernelImages& images);
-
-struct EmbeddedFile {
-  const char* name;
-  const char* text;
-};
-/// The files of cuda/kernels and ir/scalar_math.h; the build generates this.
-std::span<const EmbeddedFile> kernel_files();
 
 }  // namespace octavo::cuda

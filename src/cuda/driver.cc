@@ -48,9 +48,16 @@ void check(Status status, std::string_view doing) {
   if (status != 0) fail("CUDA failed while {}: {}", doing, explain(driver(), status));
 }
 
+std::optional<int> device_of_current_context() {
+  Handle context = nullptr;
+  int device = 0;
+  const bool found = driver().problem.empty() && driver().cuCtxGetCurrent(&context) == 0 && context != nullptr &&
+                     driver().cuCtxGetDevice(&device) == 0;
+  return found ? std::optional(device) : std::nullopt;
+}
+
 DeviceContext::DeviceContext(int device) {
-  int current = -1;
-  if (driver().cuCtxGetDevice(&current) == 0 && current == device) {
+  if (device_of_current_context() == device) {
     check(driver().cuCtxGetCurrent(&context_), "finding the current context");
   } else {
     // Retained for the life of the process, as the CUDA runtime does.

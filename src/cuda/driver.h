@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace octavo::cuda {
@@ -102,6 +103,8 @@ const Driver& driver();
 
 /// Throws unless `status` is success. `doing` completes "while ...".
 void check(Status status, std::string_view doing);
+
+std::optional<int> device_of_current_context();
 
 /// Owns a handle or device memory.
 using Owned = std::shared_ptr<void>;

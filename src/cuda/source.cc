@@ -225,10 +225,13 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
 
 std::string StepSource::print_loop(int lanes) {
   const DType sum = step_.term ? step_.term->type() : step_.body.type();
-  std::string text = alias("Sum", sum);
+  std::string text = alias("Sum", sum) + getter("int", "window", size(product(step_.window)));
+  if (is_tally(step_.combine)) {
+    text += constant("kChannels", step_.lanes.sample()) + flag("kCounts", step_.combine == Op::Histogram);
+    return text + getter("void*", "state", pointer(step_.store));
+  }
   text += getter("Divisor", "vectors", divisor(step_.lanes / lanes));
   text += getter("int", "items", size(product(step_.rows) * (step_.lanes / lanes)));
-  text += getter("int", "window", size(product(step_.window)));
   text += fmt::format("  OCTAVO_DEVICE static Sum identity() {{ return {}; }}\n",
                       literal(sum, identity_of(step_.combine, sum)));
   return text + fmt::format("  OCTAVO_DEVICE static Sum combine(Sum a, Sum b) {{ return scalar::{}(a, b); }}\n",

@@ -66,9 +66,6 @@ std::string device_name(int index) {
   return name.data();
 }
 
-int current_device() {
-  int device = 0;
-  return driver().problem.empty() && driver().cuCtxGetDevice(&device) == 0 ? device : 0;
-}
+int current_device() { return device_of_current_context().value_or(0); }
 
 }  // namespace octavo::cuda

@@ -8,7 +8,7 @@
 namespace octavo::cuda {
 namespace {
 
-// By family, from Fp32 on.
+// By family.
 constexpr std::array<CostTerms, 4> kWeights = {{
     {0.714, 1.69, 0.00278, 0.00392, 0, 0, 1.35e-06, 1.25e-05, 0, 1.15e-05, 0, 0, 0},
     {0.244, 0.572, 0.00369, 0.0022, 0.108, 3.33e-05, 2.75e-07, 7.27e-06, 1.69e-06, 2.7e-05, 0, 0, 4.06e-05},
@@ -18,7 +18,7 @@ constexpr std::array<CostTerms, 4> kWeights = {{
 
 double estimate(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
   const CostTerms terms = cost_terms(step, tile, binding, target);
-  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family) - 1).begin(),
+  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family)).begin(),
                             0.0);
 }
 

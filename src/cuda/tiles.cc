@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "ir/tally.h"
+
 namespace octavo::cuda {
 namespace {
 
@@ -155,12 +157,12 @@ class Candidates {
 }  // namespace
 
 std::string_view name_of(Family family) {
-  constexpr std::array kNames = {"loop", "conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma"};
+  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "loop", "tally"};
   return kNames.at(static_cast<std::size_t>(family));
 }
 
 std::string Tile::text() const {
-  if (family == Family::Loop) return "loop";
+  if (family >= Family::Loop) return std::string(name_of(family));
   return fmt::format("{} {}x{}{}", name_of(family), rows, columns, split > 1 ? fmt::format(" split {}", split) : "");
 }
 
@@ -198,6 +200,12 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
 }
 
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target) {
+  if (is_tally(step.combine))
+    return {{.family = Family::Tally,
+             .rows = 1,
+             .columns = 8,
+             .threads = 1024,
+             .shared_bytes = 8 * (tally::kBins + 2) * 4}};
   if (!step.conv) return {loop_tile(step)};
   return Candidates(*step.conv, count_of(filter_constants(plan, step)), target).list();
 }

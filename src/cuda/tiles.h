@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 /// Each is a file in cuda/kernels.
-enum class Family : std::uint8_t { Loop, Fp32, MmaStaged, MmaDirect, Wgmma };
+enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Loop, Tally };
 
 std::string_view name_of(Family family);
 

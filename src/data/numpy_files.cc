@@ -5,9 +5,8 @@
 #include <numeric>
 #include <regex>
 
-#include "base/files.h"
 #include "base/tensor.h"
-#include "octavo/data.h"
+#include "data/array_files.h"
 
 namespace octavo {
 namespace {
@@ -156,10 +155,21 @@ std::string format_archive(const Tensors& tensors) {
 
 }  // namespace
 
-Tensors load_tensors(const fs::path& path) {
+Tensors data::parse_numpy(std::string_view bytes) {
+  return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}};
+}
+
+std::vector<Tensors> data::load_batches(const fs::path& path) {
   const std::string bytes = read_file(path);
-  return within(path.string(),
-                [&] { return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}}; });
+  const bool is_numpy =
+      bytes.starts_with("PK") || bytes.starts_with(kMagic) || path.extension() == kSuffix || path.extension() == ".npz";
+  return within(path.string(), [&] { return is_numpy ? std::vector{parse_numpy(bytes)} : parse_polygraphy(bytes); });
+}
+
+Tensors load_tensors(const fs::path& path) {
+  std::vector<Tensors> batches = data::load_batches(path);
+  if (batches.size() != 1) fail("{} holds {} batches, but a run takes one", path.string(), batches.size());
+  return std::move(batches[0]);
 }
 
 void save_tensors(const fs::path& path, const Tensors& tensors) {

@@ -34,52 +34,64 @@ void list_photos(const fs::path& folder, std::set<fs::path>& entered, std::vecto
 PhotoFolder::PhotoFolder(const fs::path& folder, PhotoFormat format, int64_t limit, int threads, Log log)
     : folder_(folder), format_(std::move(format)), log_(std::move(log)), pool_(threads) {
   std::vector<fs::path> all;
-  int64_t others = 0;
   try {
     std::set<fs::path> entered;
-    list_photos(folder, entered, all, others);
+    list_photos(folder, entered, all, others_);
   } catch (const fs::filesystem_error& error) {
     fail("cannot read the photo folder {}: {}", error.path1().string(), error.code().message());
   }
   if (all.empty())
     fail("the folder {} has no photos; put JPEG or PNG files in it{}", folder.string(),
-         others > 0 ? fmt::format(" (it has {} other files)", others) : "");
-  if (others > 0 && log_)
-    log_(fmt::format("skipped {} file(s) in {} that are not JPEG or PNG photos", others, folder.string()));
+         others_ > 0 ? fmt::format(" (it has {} other files)", others_) : "");
   const int64_t count = limit > 0 ? std::min<int64_t>(limit, std::ssize(all)) : std::ssize(all);
   for (int64_t i = 0; i < count; ++i) paths_.push_back(all[i * std::ssize(all) / count]);
+  decode_ahead();
 }
 
-std::optional<PhotoFolder::Photo> PhotoFolder::next() {
-  while (ready_.empty() && decoded_ < size()) decode_more();
-  if (ready_.empty()) return std::nullopt;
-  Photo photo = std::move(ready_.front());
-  ready_.pop_front();
-  return photo;
-}
-
-void PhotoFolder::decode_more() {
-  const int64_t count = std::min(int64_t{4} * pool_.size(), size() - decoded_);
-  std::vector<Tensor> tensors(count);
-  std::vector<std::string> faults(count);
-  pool_.for_each(count, [&](int64_t i, int) {
-    try {
-      tensors[i] = format_.apply(decode_photo(read_file(paths_[decoded_ + i])));
-    } catch (const Error& error) {
-      faults[i] = error.what();
-    }
+void PhotoFolder::decode_ahead() {
+  const int64_t first = started_, count = std::min(int64_t{4} * pool_.size(), size() - first);
+  started_ += count;
+  ahead_ = std::async(std::launch::async, [this, first, count] {
+    std::vector<Decoded> photos(count);
+    pool_.for_each(count, [&](int64_t i, int) {
+      try {
+        photos[i].tensor = format_.apply(decode_photo(read_file(photos[i].path = paths_[first + i])));
+      } catch (const Error& error) {
+        photos[i].fault = error.what();
+      }
+    });
+    return photos;
   });
-  for (int64_t i = 0; i < count; ++i) {
-    const fs::path& path = paths_[decoded_++];
-    if (faults[i].empty()) {
-      ready_.push_back({path, tensors[i]});
-    } else if (++damaged_ * 100 > size()) {
-      fail("{} is damaged ({}), which makes over 1% of the photos in {}; remove or replace it", path.string(),
-           faults[i], folder_.string());
-    } else if (log_) {
-      log_(fmt::format("skipped the damaged photo {} ({})", path.string(), faults[i]));
+}
+
+std::optional<PhotoFolder::Photos> PhotoFolder::next() {
+  std::vector<Decoded> decoded = ahead_.get();
+  const bool is_last = started_ == size();
+  decode_ahead();
+  if (decoded.empty()) return std::nullopt;
+  std::erase_if(decoded, [&](const Decoded& photo) {
+    if (photo.fault.empty()) return false;
+    if (++damaged_ * 100 > size()) {
+      fail("{} is damaged ({}), which makes over 1% of the photos in {}; remove or replace it", photo.path.string(),
+           photo.fault, folder_.string());
     }
+    if (log_) log_(fmt::format("skipped the damaged photo {} ({})", photo.path.string(), photo.fault));
+    return true;
+  });
+  if (is_last && log_)
+    log_(fmt::format("{}: used {} photos; skipped {} damaged, and {} file(s) that are not JPEG or PNG",
+                     folder_.string(), size() - damaged_, damaged_, others_));
+  if (decoded.empty()) return next();
+
+  Shape shape = decoded[0].tensor.shape();
+  shape[0] = std::ssize(decoded);
+  Photos photos{{DType::Float32, shape}, {}};
+  for (const Decoded& photo : decoded) {
+    const std::size_t bytes = photo.tensor.bytes();
+    bytes_of(photo.tensor).copy(photos.batch.data<char>() + photos.names.size() * bytes, bytes);
+    photos.names.push_back(photo.path.string());
   }
+  return photos;
 }
 
 }  // namespace octavo::data

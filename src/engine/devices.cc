@@ -18,6 +18,9 @@ std::string problem_with(int index, const EngineFile* file) {
 }  // namespace
 
 Device choose_device(const LoadOptions& options, const EngineFile* file) {
+  constexpr int kMostThreads = 1024;
+  if (options.threads < 0 || options.threads > kMostThreads)
+    fail("cannot use {} threads; give 1 to {}", options.threads, kMostThreads);
   if (options.device && !options.device->is_cuda()) return Device::cpu();
   const Device gpu = options.device ? *options.device : Device::cuda(cuda::current_device());
   const std::string problem = problem_with(gpu.index, file);

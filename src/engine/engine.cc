@@ -118,9 +118,26 @@ Tensors Engine::run(const Tensors& inputs) const {
   return by_name(state_->outputs, outputs);
 }
 
+std::string Engine::range_warning(const Tensors& given) const {
+  const Json ranges = state_->file.report.value("input_ranges", Json::object());
+  const std::vector<Tensor> tensors = in_order(inputs(), given);
+  for (int i = 0; i < count_of(tensors); ++i) {
+    if (!ranges.contains(inputs()[i].name) || tensors[i].device().is_cuda() || !is_float(inputs()[i].dtype)) continue;
+    const double low = ranges[inputs()[i].name].at("min"), high = ranges[inputs()[i].name].at("max"), span = high - low;
+    const auto [lowest, highest] = extremes_of(tensors[i]);
+    // Constant inputs are warm-up runs or settings.
+    if (span > 0 && lowest != highest &&
+        (lowest < low - span || highest > high + span || highest - lowest < span / 16)) {
+      return fmt::format(
+          "input '{}' ranges from {:.4g} to {:.4g}, but was calibrated on {:.4g} to {:.4g}; check its preprocessing",
+          inputs()[i].name, lowest, highest, low, high);
+    }
+  }
+  return {};
+}
+
 std::string Engine::serialize() const { return engine::serialize(state_->file); }
 void Engine::save(const fs::path& path) const { write_file(path, serialize()); }
-void Engine::export_onnx(const fs::path& path) const { write_file(path, model::serialize(state_->file.model)); }
 
 Engine deserialize(std::string_view bytes, const LoadOptions& options) {
   engine::EngineFile file = engine::parse(bytes);

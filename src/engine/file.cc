@@ -43,6 +43,7 @@ EngineFile from_payload(const Json& index, std::string_view blobs) {
   file.built_for_gpu = index.at("device") == "cuda";
   file.usual_shapes = index.at("usual_shapes").get<Shapes>();
   file.report = index.at("report");
+  file.scales = index.at("scales").get<std::map<std::string, float>>();
   for (const Json& profile : index.at("profiles")) {
     file.profiles.emplace_back();
     for (const auto& [name, range] : profile.items()) {
@@ -77,6 +78,7 @@ std::string serialize(const EngineFile& file) {
                 {"profiles", to_json(file.profiles)},
                 {"usual_shapes", file.usual_shapes},
                 {"report", file.report},
+                {"scales", file.scales},
                 {"model", model.size()},
                 {"kernels", Json::object()}};
   for (const auto& [key, image] : file.kernels) index["kernels"][key] = image.size();

@@ -16,6 +16,7 @@ struct EngineFile {
   std::vector<Profile> profiles;
   Shapes usual_shapes;
   Json report = Json::object();
+  std::map<std::string, float> scales;  ///< of the float model's tensors, for export to TensorRT
   cuda::KernelImages kernels;
 };
 

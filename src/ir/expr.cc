@@ -94,7 +94,8 @@ ScalarFunction scalar_function(Op op, DType result, DType operand) {
 
 std::string_view name_of(Op op) {
 #define OCTAVO_NAME(name, function, domain) #function,
-  constexpr std::array kNames = {"literal", "size", "index", "load", "sum", "cast", OCTAVO_ARITHMETIC(OCTAVO_NAME)};
+  constexpr std::array kNames = {
+      "literal", "size", "index", "load", "sum", "extremes", "histogram", "cast", OCTAVO_ARITHMETIC(OCTAVO_NAME)};
 #undef OCTAVO_NAME
   return kNames.at(static_cast<std::size_t>(op));
 }

@@ -48,12 +48,15 @@ enum class Op : std::uint8_t {
   Index,        ///< the coordinate on one axis of the loop
   Load,         ///< an element of a tensor; the arguments are its coordinates
   Accumulator,  ///< the sum that a Conv or Reduce hands to its body
+  Extremes,     ///< a Reduce that adds to the statistics of tally.h, which are its output as [words, channels]
+  Histogram,    ///< the same, with counts
   Cast,
 #define OCTAVO_ENUMERATE(name, function, domain) name,
   OCTAVO_ARITHMETIC(OCTAVO_ENUMERATE)
 #undef OCTAVO_ENUMERATE
 };
 
+constexpr bool is_tally(Op op) { return op == Op::Extremes || op == Op::Histogram; }
 constexpr bool is_arithmetic(Op op) { return op >= Op::Cast; }
 /// Devices may differ in the last bits of these.
 constexpr bool is_transcendental(Op op) { return op >= Op::Exp; }

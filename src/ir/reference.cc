@@ -164,7 +164,8 @@ std::vector<Tensor> evaluate(const Graph& graph, const Sizes& sizes, const std::
 bool fold(Graph& graph, ValueId id) {
   Value& value = graph[id];
   if (value.is<Constant>()) return true;
-  if (value.is<Input>() || depends_on_sizes(value)) return false;
+  const auto* reduce = value.as<Reduce>();
+  if (value.is<Input>() || depends_on_sizes(value) || (reduce != nullptr && is_tally(reduce->combine))) return false;
   if (!std::ranges::all_of(value.operands(), [&](ValueId operand) { return graph[operand].is<Constant>(); }))
     return false;
   value.primitive =

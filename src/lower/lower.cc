@@ -35,7 +35,7 @@ Outputs lower_node(const onnx::NodeProto& proto, Builder& builder, Lowered& lowe
       fail("it reads '{}', an output that octavo does not compute", name);
     inputs.push_back(name.empty() ? std::nullopt : std::optional(Ref(builder.graph(), lowered.tensors.at(name))));
   }
-  if (!is_supported(proto.op_type())) fail("this release does not support that operator");
+  if (!operators().contains(proto.op_type())) fail("this release does not support that operator");
   const Operator& op = operators().at(proto.op_type());
   const Node node(proto, builder, inputs, lowered.layers);
   const int moved = op.moved_inputs ? op.moved_inputs(node) : 0;
@@ -53,7 +53,7 @@ Outputs lower_node(const onnx::NodeProto& proto, Builder& builder, Lowered& lowe
 
 }  // namespace
 
-bool is_supported(const std::string& op) { return operators().contains(op); }
+bool is_supported(const std::string& op) { return operators().contains(op) && op != kTallyOperator; }
 
 Lowered lower(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes) {
   Builder builder;

@@ -25,6 +25,10 @@ struct Lowered {
 /// `sample_shapes` has one shape per input. The result serves every shape that `Graph::match` accepts.
 Lowered lower(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes);
 
+/// Takes the attributes `axis` and `counts`; see ir::Op::Extremes.
+constexpr const char* kTallyOperator = "octavo.Tally";
+
+/// Whether a model may use the operator.
 bool is_supported(const std::string& op);
 
 }  // namespace octavo::lower

@@ -1,4 +1,5 @@
-// QuantizeLinear and DequantizeLinear.
+// QuantizeLinear, DequantizeLinear, and the statistics that calibration gathers for them.
+#include "ir/tally.h"
 #include "lower/node.h"
 
 namespace octavo::lower {
@@ -50,9 +51,25 @@ Outputs dequantize_linear(const Node& node) {
   return node->dequantize(read_steps(node));
 }
 
+// Calibration's probe; no model from outside may use it.
+Outputs tally_channels(const Node& node) {
+  const Ref x = node[0];
+  const int axis = to_axis(node.integer("axis", 1), x.rank());
+  const bool counts = node.flag("counts");
+  Dims window = x.shape();
+  window[axis] = 1;
+  const auto term = [&](const Index& index, Index position) {
+    position[axis] = index[1];
+    return x(position);
+  };
+  return node->reduce(DType::Int64, {counts ? 1 + tally::kBins : 1, x.size(axis)},
+                      counts ? Op::Histogram : Op::Extremes, window, term, [](const Expr&, const Index&) { return 0; });
+}
+
 }  // namespace
 
 void add_quantization(Operators& operators) {
+  operators[kTallyOperator] = {tally_channels};
   operators["QuantizeLinear"] = {quantize_linear};
   operators["DequantizeLinear"] = {dequantize_linear};
 }

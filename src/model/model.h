@@ -33,6 +33,9 @@ const std::string& label_of(const onnx::NodeProto& node);
 /// "node 'stem' (Conv)"
 std::string describe(const onnx::NodeProto& node);
 
+/// How many leading inputs are data, for an operator that only moves values.
+inline int moved_inputs(const onnx::NodeProto& node) { return node.op_type() == "Concat" ? node.input_size() : 1; }
+
 /// Null if the node lacks it.
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
 int64_t int_attribute(const onnx::NodeProto& node, std::string_view name, int64_t otherwise);

@@ -25,6 +25,7 @@ class StepBuilder {
     step_.name = value_.name;
     if (const auto* reduce = value_.as<ir::Reduce>())
       sizes_.insert(sizes_.end(), reduce->window.begin(), reduce->window.end());
+    if (const auto* reduce = value_.as<ir::Reduce>(); reduce != nullptr && is_tally(reduce->combine)) sizes_[0] = 1;
     step_.store = {plan.placements.at(id), value_.dtype};
     step_.store.strides.resize(sizes_.size(), 0);
   }

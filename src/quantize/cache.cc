@@ -39,7 +39,9 @@ Cache from_json(const Json& json) {
     fail("the cache has format {}, and this octavo reads format {}; upgrade octavo or calibrate again", version,
          kCacheVersion);
   }
-  Cache cache{{json.at("graph"), json.at("weights")}, json.at("samples"), json.at("preprocess"), {}, {}};
+  Cache cache{
+      {json.at("graph"), json.at("weights")}, json.at("method"), json.at("samples"), json.at("preprocess"), {}, {}};
+  if (cache.samples < 1) fail("the cache has no samples; calibrate again");
   for (const auto& [name, input] : json.at("input_ranges").items())
     cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
   for (const Json& entry : json.at("tensors")) {
@@ -58,47 +60,41 @@ Shapes Cache::input_shapes() const {
   return shapes;
 }
 
+std::map<std::string, float> Cache::tensor_scales() const {
+  std::map<std::string, float> scales;
+  for (const auto& [site, range] : ranges) {
+    for (std::size_t channel = 0; channel < range.lowest.size(); ++channel)
+      scales[site.tensor] = std::max(scales[site.tensor], range.tensor_scale(channel));
+  }
+  return scales;
+}
+
 Json Cache::summary() const {
-  Json json = {
-      {"method", "minmax"}, {"samples", samples}, {"preprocess", preprocess}, {"input_ranges", Json::object()}};
+  Json json = {{"method", method}, {"samples", samples}, {"preprocess", preprocess}, {"input_ranges", Json::object()}};
   for (const auto& [name, input] : inputs)
     json["input_ranges"][name] = {{"shape", input.shape}, {"min", input.lowest}, {"max", input.highest}};
   return json;
 }
 
 bool is_cache(std::string_view first_bytes) {
-  return first_bytes.find(kFormat) != std::string_view::npos || first_bytes.starts_with("TRT-");
+  return first_bytes.find(kFormat) != std::string_view::npos || first_bytes.starts_with("\xFF\xFE");
 }
 
 Cache read_cache(const fs::path& path) {
   const std::string text = read_file(path);
   return within(path.string(), [&] {
     if (text.empty()) fail("the cache is empty; calibrate again");
-    if (text.starts_with("TRT-"))
-      fail("this is a TensorRT cache, which this release does not read; calibrate with data");
+    const Json json = parse_json(text, "restore the cache or calibrate again");
     try {
-      return from_json(Json::parse(text));
+      return from_json(json);
     } catch (const Json::exception& error) {
-      const std::string_view reason = reason_of(error);
-      fail("the cache is cut short, damaged or not UTF-8 ({}); restore it or calibrate again",
-           reason.substr(0, reason.find("; last read")));
+      fail("the cache is damaged ({}); restore it or calibrate again", reason_of(error));
     }
   });
 }
 
 std::optional<fs::path> write_cache(const fs::path& path, const Cache& cache) {
-  const std::string text = to_cache_text(cache);
-  std::error_code ignored;
-  const std::string old = fs::is_regular_file(path, ignored) ? read_file(path) : "";
-  std::optional<fs::path> kept;
-  if (!old.empty() && old != text) {
-    for (int number = 1; !kept || (fs::exists(*kept, ignored) && read_file(*kept) != old); ++number) {
-      kept = fmt::format("{}.old{}", path.string(), number == 1 ? "" : std::to_string(number));
-    }
-    write_file(*kept, old);
-  }
-  write_file(path, text);
-  return kept;
+  return replace_keeping_old(path, to_cache_text(cache));
 }
 
 }  // namespace octavo::quantize

@@ -18,6 +18,9 @@ struct Site {
 
 struct Ranges {
   std::vector<float> lowest, highest;  ///< per channel
+
+  /// The signed scale that covers a channel.
+  float tensor_scale(std::size_t channel) const { return std::max(-lowest[channel], highest[channel]) / 127; }
 };
 
 struct InputSummary {
@@ -27,17 +30,20 @@ struct InputSummary {
 
 struct Cache {
   model::Fingerprint fingerprint;
+  std::string method;
   int64_t samples = 0;
   Json preprocess;  ///< null unless the samples were photos
   std::map<std::string, InputSummary> inputs;
   std::map<Site, Ranges> ranges;
 
   Shapes input_shapes() const;
+  /// One scale per tensor, as TensorRT has them.
+  std::map<std::string, float> tensor_scales() const;
   /// What reports show: everything but the ranges.
   Json summary() const;
 };
 
-/// Whether the start of a file looks like a cache, ours or TensorRT's.
+/// Whether the start of a file looks like one of our caches.
 bool is_cache(std::string_view first_bytes);
 Cache read_cache(const fs::path& path);
 

@@ -1,19 +1,21 @@
 #pragma once
 
-#include "octavo/build.h"
 #include "plan/backend.h"
-#include "quantize/cache.h"
+#include "quantize/statistics.h"
 
 namespace octavo::quantize {
 
 struct Batch {
   Tensors tensors;
-  std::string origin;  ///< the file it came from; empty if it has none
+  std::string origin;                          ///< for messages, unless the samples have names
+  std::vector<std::string> sample_names = {};  ///< such as the paths of photos
 };
 
 using BatchSource = std::function<std::optional<Batch>()>;
 
 struct CalibrationOptions {
+  std::string source;  ///< the folder, file or loader, for messages
+  RangeMethod method;
   int64_t max_samples = 0;
   std::function<void(int64_t samples)> progress;
 };

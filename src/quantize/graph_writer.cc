@@ -38,11 +38,4 @@ void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value
   attribute.set_i(value);
 }
 
-void set_attribute(onnx::NodeProto& node, const std::string& name, const Shape& values) {
-  onnx::AttributeProto& attribute = *node.add_attribute();
-  attribute.set_name(name);
-  attribute.set_type(onnx::AttributeProto::INTS);
-  attribute.mutable_ints()->Add(values.begin(), values.end());
-}
-
 }  // namespace octavo::quantize

@@ -22,6 +22,5 @@ class GraphWriter {
 };
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value);
-void set_attribute(onnx::NodeProto& node, const std::string& name, const Shape& values);
 
 }  // namespace octavo::quantize

@@ -1,5 +1,7 @@
 #include "quantize/observer.h"
 
+#include <bit>
+
 #include "engine/state.h"
 #include "model/normalise.h"
 #include "quantize/graph_writer.h"
@@ -16,11 +18,11 @@ Engine engine_for(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& 
 
 }  // namespace
 
-Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
+Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, bool counts,
                    const std::shared_ptr<plan::Backend>& backend)
-    : engine_(engine_for(with_probes(model, sample_shapes), backend)) {}
+    : engine_(engine_for(with_probes(model, sample_shapes, counts), backend)), context_(engine_.context()) {}
 
-onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
+onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes, bool counts) {
   const Scheme scheme = find_scheme(model, sample_shapes);
   onnx::GraphProto& graph = *model.mutable_graph();
   // In the model's order, so that each tensor is freed early and an error names the first one at fault.
@@ -33,39 +35,52 @@ onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector
 
   graph.clear_output();
   GraphWriter writer(graph);
-  const auto watch = [&](const Site& site, const std::string& op) {
-    Shape axes;
-    for (int axis = 0; axis < scheme.carried.at(site).rank; ++axis) {
-      if (axis != site.axis) axes.push_back(axis);
-    }
-    onnx::NodeProto& node = writer.add_node(axes.empty() ? "Identity" : op, site.tensor + "/" + op, {site.tensor});
-    set_attribute(node, "axes", axes);  // lowering takes the attribute at any opset
+  for (const Site& site : sites) {
+    onnx::NodeProto& node = writer.add_node(lower::kTallyOperator, site.tensor + "/tally", {site.tensor});
+    set_attribute(node, "axis", site.axis);
+    set_attribute(node, "counts", counts ? 1 : 0);
     onnx::ValueInfoProto& output = *graph.add_output();
     output.set_name(node.name());
-    output.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
-    return node.name();
-  };
-  for (const Site& site : sites) probes_.push_back({site, watch(site, "ReduceMin"), watch(site, "ReduceMax")});
+    output.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::INT64);
+    probes_.push_back({site, node.name()});
+  }
   model::remove_unused(graph);
   return model;
 }
 
-void Observer::observe(const Tensors& inputs, std::map<Site, Ranges>& ranges) const {
-  const Tensors results = engine_.run(inputs);
+void Observer::observe(const Tensors& inputs, int64_t copies) {
+  Tensors& state = states_[copies];
+  if (state.empty()) {
+    Shapes shapes;
+    for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
+    for (const auto& [name, shape] : context_.output_shapes(shapes))
+      state[name] = engine_.to_device(zeros(DType::Int64, shape));
+  }
+  context_.run(inputs, state);
   for (const Probe& probe : probes_) {
-    const auto lowest = elements_of<float>(results.at(probe.lowest)),
-               highest = elements_of<float>(results.at(probe.highest));
-    Ranges& known = ranges[probe.site];
-    known.lowest.resize(lowest.size());
-    known.highest.resize(lowest.size());
-    for (std::size_t i = 0; i < lowest.size(); ++i) {
-      if (lowest[i] > highest[i]) continue;  // the tensor was empty
-      check_finite(lowest[i], probe.site.tensor);
-      check_finite(highest[i], probe.site.tensor);
-      known.lowest[i] = std::min(known.lowest[i], lowest[i]);
-      known.highest[i] = std::max(known.highest[i], highest[i]);
+    for (const tally::Extremes extremes : download(state.at(probe.output), false).extremes) {
+      check_finite(std::bit_cast<float>(std::max(extremes.below, extremes.above)), probe.site.tensor);
     }
   }
+}
+
+Statistics Observer::download(const Tensor& state, bool with_counts) const {
+  const int64_t channels = state.shape()[1];
+  const Tensor words =
+      engine_.to_host({DType::Int64, {with_counts ? state.elements() : channels}, state.data(), state.device()});
+  const auto* extremes = words.data<tally::Extremes>();
+  return {{extremes, extremes + channels},
+          {words.data<tally::Count>() + channels, words.data<tally::Count>() + words.elements()}};
+}
+
+std::map<Site, Ranges> Observer::ranges(const RangeMethod& method) const {
+  std::map<Site, Ranges> ranges;
+  for (const Probe& probe : probes_) {
+    Statistics all;
+    for (const auto& [copies, state] : states_) all.merge(download(state.at(probe.output), true), copies);
+    ranges[probe.site] = choose_ranges(all, method);
+  }
+  return ranges;
 }
 
 }  // namespace octavo::quantize

@@ -92,6 +92,8 @@ class SchemeFinder {
         source != nullptr && source->op_type() == "DequantizeLinear") {
       return "the model already quantizes it, in a way that has no INT8 kernel";
     }
+    if (input.rank() > 1 && product(std::span(input.shape).subspan(1)) == 1)
+      return "its input is one number per sample, such as a setting";
     if (is_last && comes_from_softmax(node.input(0))) return "it is part of the decoding tail";
     if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); }))
       return "its weights are not finite";
@@ -148,7 +150,7 @@ class SchemeFinder {
     if (depth_of(site.tensor) == kStatic ||
         !is_one_of(node, {"Concat", "Split", "Slice", "MaxPool", "Resize", "Identity"}))
       return false;
-    for (int i = 0; i < moved_inputs(node); ++i) {
+    for (int i = 0; i < model::moved_inputs(node); ++i) {
       if (!value(node.input(i)).shape[site.axis].is_constant()) return false;
     }
     if (node.op_type() == "Concat") {
@@ -182,7 +184,7 @@ class SchemeFinder {
     }
 
     std::vector<Source> moved;
-    for (int i = 0; i < moved_inputs(*node); ++i) {
+    for (int i = 0; i < model::moved_inputs(*node); ++i) {
       if (std::string reason = carry({node->input(i), site.axis}); !reason.empty()) return reason;
       std::ranges::copy(scheme_.carried.at({node->input(i), site.axis}).channels, std::back_inserter(moved));
     }
@@ -209,19 +211,6 @@ class SchemeFinder {
 
 }  // namespace
 
-void WeightedLayer::for_each_weight(const std::function<void(float, int64_t, int64_t)>& visitor) const {
-  const Shape& shape = weights.shape();
-  const int64_t taps = weights.elements() / (shape[0] * shape[1]);
-  const float* weight = weights.data<float>();
-  for (std::array<int64_t, 2> at{}; at[0] < shape[0]; ++at[0]) {
-    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
-      const int64_t filter = at[filter_axis],
-                    channel = filter / (filters() / groups) * shape[channel_axis] + at[channel_axis];
-      for (int64_t tap = 0; tap < taps; ++tap) visitor(*weight++, filter, channel);
-    }
-  }
-}
-
 std::vector<Site> Scheme::rounded_sites() const {
   std::vector<Site> sites;
   for (const auto& [site, tensor] : carried) {
@@ -229,8 +218,6 @@ std::vector<Site> Scheme::rounded_sites() const {
   }
   return sites;
 }
-
-int moved_inputs(const NodeProto& node) { return node.op_type() == "Concat" ? node.input_size() : 1; }
 
 Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection) {
   return SchemeFinder(model, sample_shapes, objection).find();

@@ -23,7 +23,20 @@ struct WeightedLayer {
   int64_t groups = 1;
 
   /// Calls `visitor(weight, filter, input channel)` for each weight in order.
-  void for_each_weight(const std::function<void(float, int64_t, int64_t)>& visitor) const;
+  template <class Visitor>
+  void for_each_weight(Visitor visitor) const {
+    const int64_t rows = weights.shape()[0], columns = weights.shape()[1], taps = weights.elements() / (rows * columns);
+    const float* weight = weights.data<float>();
+    for (int64_t row = 0; row < rows; ++row) {
+      // Only weights that have their filters first come in groups.
+      const int64_t first_channel = row / (rows / groups) * columns;
+      for (int64_t column = 0; column < columns; ++column) {
+        const int64_t filter = filter_axis == 0 ? row : column,
+                      channel = filter_axis == 0 ? first_channel + column : row;
+        for (int64_t tap = 0; tap < taps; ++tap) visitor(*weight++, filter, channel);
+      }
+    }
+  }
   int64_t filters() const { return weights.shape()[filter_axis]; }
   bool is_depthwise() const { return groups > 1 && weights.shape()[channel_axis] == 1; }
 };
@@ -53,8 +66,5 @@ using Objection = std::function<std::string(const Site&)>;
 
 Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
                    const Objection& objection = {});
-
-/// How many leading inputs of a mover are data.
-int moved_inputs(const onnx::NodeProto& node);
 
 }  // namespace octavo::quantize

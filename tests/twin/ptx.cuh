@@ -20,6 +20,8 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 
 inline void __syncthreads() { twin::sync_block(); }
+inline void atomicAdd(u32* to, u32 value) { *to += value; }
+inline void atomicMax(u32* to, u32 value) { *to = value > *to ? value : *to; }
 inline u32 __umulhi(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
 inline int __float2int_rn(float x) { return octavo::scalar::cast<int>(rintf(x)); }
 
