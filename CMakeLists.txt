@@ -35,7 +35,7 @@ include(cmake/Onnx.cmake)
 # Results are the same bits everywhere only if the compiler adds no FMAs of its own.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math -fopenmp-simd)
 
-file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h src/ir/tally.h)
+file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h src/ir/tally.h src/ir/routines.h)
 set(loader_files "${PROJECT_SOURCE_DIR}/python/octavo/_batches.py")
 foreach(function kernel_files loader_files)
   add_custom_command(

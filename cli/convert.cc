@@ -10,13 +10,13 @@ struct Convert {
   PreprocessFlags preprocess;
   std::filesystem::path model;
   BuildOptions options;
-  bool int8 = false;
+  bool int8 = false, fp16 = false;
   std::string method;
   std::optional<double> percentile;
 
   void run() {
     static_cast<LoadOptions&>(options) = common.load_options();
-    options.precision = int8 ? Precision::INT8 : Precision::FP32;
+    options.precision = int8 ? Precision::INT8 : fp16 ? Precision::FP16 : Precision::FP32;
     options.profiles = shapes.profiles();
     options.preprocess = preprocess.recipe();
     if (!method.empty() || percentile)
@@ -43,6 +43,7 @@ void add_convert(CLI::App& app) {
   command.add_option("model", state->model, "The ONNX file")->required();
   command.add_option("-o,--output", options.output, "The engine file to write")->required();
   command.add_flag("--int8", state->int8, "Quantize; needs data or a cache");
+  command.add_flag("--fp16", state->fp16, "Multiply in FP16 on a GPU; with data, what would overflow stays FP32");
   command.add_option("--images", options.images, "Calibrate on the JPEG and PNG photos under this folder")
       ->group("Calibration");
   command.add_option("--load-inputs", options.input_files, "Calibrate on these .npz, .npy or Polygraphy JSON files")

@@ -97,6 +97,9 @@ void add_inspect(CLI::App& app) {
   command.add_option("file", state->file, "The file")->required();
   command.add_option("model,--model", state->model, "With a cache: the ONNX model to match it against");
   state->common.add_output_flags(command);
+  app.add_subcommand("operators", "List the ONNX operators that run")->callback([] {
+    print_line("{}", fmt::join(operators(), "\n"));
+  });
 }
 
 }  // namespace octavo::cli

@@ -9,7 +9,8 @@ constexpr int kFailure = 1, kWrongUsage = 2;
 
 int run(int argc, char** argv) {
   using namespace octavo::cli;  // NOLINT(google-build-using-namespace)
-  CLI::App app("Compiles ONNX models to FP32 and INT8 engines, and runs them on an NVIDIA GPU or the CPU.", "octavo");
+  CLI::App app("Compiles ONNX models to FP32, FP16 and INT8 engines, and runs them on an NVIDIA GPU or the CPU.",
+               "octavo");
   app.set_version_flag("--version", fmt::format("octavo {}", octavo::version()));
   app.require_subcommand(1);
   for (const auto add : {add_convert, add_run, add_bench, add_inspect, add_export}) add(app);

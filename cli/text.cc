@@ -56,9 +56,11 @@ void print_report(const Json& report, bool verbose) {
   const bool is_int8 = report.at("precision") == "int8";
   print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8",
                                                     100 * report.at("int8_share").get<double>())
-                                      : "fp32");
+                                      : report.at("precision").get<std::string>());
   for (const Json& layer : report.at("layers")) {
-    if (!verbose && (!is_int8 || layer.at("precision") == "int8")) continue;
+    if (!verbose && (report.at("precision") == "fp32" || layer.at("precision") == report.at("precision") ||
+                     !layer.contains("reason")))
+      continue;
     print_line("  {} {} ({}){}", layer.at("precision").get<std::string>(), layer.at("name").get<std::string>(),
                layer.at("op").get<std::string>(),
                layer.contains("reason") ? ": " + layer.at("reason").get<std::string>() : "");

@@ -11,9 +11,11 @@ namespace nb = nanobind;
 namespace octavo::python {
 namespace {
 
+constexpr nb::dlpack::dtype kHalf = {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1};
 // By DType.
 constexpr std::array kTypes = {nb::dtype<float>(),   nb::dtype<double>(),  nb::dtype<int8_t>(), nb::dtype<uint8_t>(),
-                               nb::dtype<int32_t>(), nb::dtype<int64_t>(), nb::dtype<bool>()};
+                               nb::dtype<int32_t>(), nb::dtype<int64_t>(), nb::dtype<bool>(),   kHalf,
+                               nb::dtype<int16_t>(), nb::dtype<uint16_t>()};
 
 template <class Array>
 Tensor to_tensor(const std::string& name, nb::handle object, bool may_copy) {

@@ -7,6 +7,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "arrays.h"
 #include "octavo/octavo.h"
 
@@ -47,6 +49,7 @@ void bind_options(nb::module_& module) {
 
   nb::class_<BuildOptions, LoadOptions>(module, "BuildOptions")
       .def(nb::init<>())
+      .def("set_fp16", [](BuildOptions& options) { options.precision = Precision::FP16; })
       .def("set_int8", [](BuildOptions& options) { options.precision = Precision::INT8; })
       .def(
           "set_method",
@@ -88,11 +91,15 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<Context>(module, "Context")
       .def("output_shapes", &Context::output_shapes, WithoutGil())
-      .def("run", [](Context& context, const nb::dict& inputs, const nb::dict& outputs, std::uintptr_t stream) {
-        const Tensors from = to_tensors(inputs), to = to_tensors(outputs, /*writable=*/true);
-        without_gil(
-            [&] { context.run(from, to, reinterpret_cast<void*>(stream)); });  // NOLINT(performance-no-int-to-ptr)
-      });
+      .def("run",
+           [](Context& context, const nb::dict& inputs, const nb::dict& outputs, std::uintptr_t stream) {
+             const Tensors from = to_tensors(inputs), to = to_tensors(outputs, /*writable=*/true);
+             return without_gil([&] { return context.run(from, to, std::bit_cast<void*>(stream)); });
+           })
+      .def(
+          "synchronize",
+          [](Context& context, std::uintptr_t stream) { context.synchronize(std::bit_cast<void*>(stream)); },
+          WithoutGil());
 
   nb::class_<Engine>(module, "Engine")
       .def("inputs", &Engine::inputs, nb::rv_policy::copy)

@@ -8,8 +8,8 @@ from onnx import helper, numpy_helper
 class Graph:
     """`g.Relu(x)` adds a node and returns its output's name. Arrays, lists and numbers become initializers."""
 
-    def __init__(self, opset=17, seed=0):
-        self.opset = opset
+    def __init__(self, opset=17, seed=0, prefix=""):
+        self.opset, self.prefix = opset, prefix
         self.rng = np.random.default_rng(seed)
         self.nodes, self.weights, self.inputs = [], [], []
 
@@ -23,7 +23,7 @@ class Graph:
         if not isinstance(value, (np.ndarray, np.generic)):
             value = np.array(value)
             value = value.astype(np.float32) if value.dtype == np.float64 else value
-        self.weights.append(numpy_helper.from_array(np.asarray(value), f"w{len(self.weights)}"))
+        self.weights.append(numpy_helper.from_array(np.asarray(value), f"{self.prefix}w{len(self.weights)}"))
         return self.weights[-1].name
 
     def __getattr__(self, op):
@@ -31,7 +31,7 @@ class Graph:
             raise AttributeError(op)
 
         def add(*inputs, outputs=1, **attributes):
-            name = f"{op.lower()}{len(self.nodes)}"
+            name = f"{self.prefix}{op.lower()}{len(self.nodes)}"
             names = [f"{name}_{i}" for i in range(outputs)]
             self.nodes.append(helper.make_node(op, [self.constant(x) for x in inputs], names, name, **attributes))
             return names[0] if outputs == 1 else names
@@ -51,13 +51,16 @@ class Graph:
     def silu(self, x):
         return self.Mul(x, self.Sigmoid(x))
 
-    def save(self, path, *outputs, dtypes=None):
+    def graph(self, *outputs, dtypes=None):
         dtypes = dtypes or [np.float32] * len(outputs)
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), None)
             for name, dtype in zip(outputs, dtypes, strict=True)
         ]
-        graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.weights)
+        return helper.make_graph(self.nodes, "test", self.inputs, declared, self.weights)
+
+    def save(self, path, *outputs, dtypes=None):
+        graph = self.graph(*outputs, dtypes=dtypes)
         onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10), path)
         return path
 
@@ -123,6 +126,27 @@ def perceptron(path):
         g.Add(g.MatMul(g.LayerNormalization(x, g.normal(40), g.normal(40)), g.normal(40, 72, scale=0.2)), g.normal(72))
     )
     return g.save(path, g.Softmax(g.Add(x, g.MatMul(hidden, g.normal(72, 40, scale=0.1)))))
+
+
+def transformer(path, width=48, heads=2):
+    """Masked attention and a LayerNorm that are spelt out, and a second attention that is scaled as PyTorch does it."""
+    g = Graph()
+    x = g.input("x", ["batch", "tokens", width])
+    mask = g.Where(g.Less(g.Unsqueeze(g.Gather(x, 0, axis=2), [1, 2]), 1.0), 0.0, -3e38)
+
+    def linear(y):
+        return g.Add(g.MatMul(y, g.normal(width, width, scale=width**-0.5)), g.normal(width, scale=0.1))
+
+    def attend(y, scores_of):
+        query, key, value = (g.Reshape(linear(y), [0, 0, heads, -1]) for _ in range(3))
+        weights = g.Softmax(scores_of(g.Transpose(query, perm=[0, 2, 1, 3]), g.Transpose(key, perm=[0, 2, 3, 1])))
+        mixed = g.Transpose(g.MatMul(weights, g.Transpose(value, perm=[0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        return g.Add(y, linear(g.Reshape(mixed, [0, 0, width])))
+
+    x = attend(x, lambda query, key: g.Add(g.Div(g.MatMul(query, key), 5.0), mask))
+    centred = g.Sub(x, g.ReduceMean(x, axes=[-1]))
+    x = g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes=[-1]), 1e-5)))
+    return g.save(path, attend(x, lambda query, key: g.MatMul(g.Mul(query, 0.4), g.Mul(key, 0.4))))
 
 
 def normal(*shape, seed=1):

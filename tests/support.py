@@ -22,6 +22,7 @@ def _has_gpu():
 
 
 HAS_GPU = _has_gpu()
+DEVICES = ["cpu", "cuda"]
 # The environment in which "cuda" works: the GPU, or else its host twin.
 GPU_ENV = {} if HAS_GPU else {"LD_LIBRARY_PATH": str(BUILD / "tests" / "twin"), "OCTAVO_NVRTC": ""}
 NO_GPU_ENV = {"CUDA_VISIBLE_DEVICES": ""}
@@ -47,6 +48,31 @@ def refusal(*arguments, **options):
     errors = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
     assert len(errors) == 1, done.stderr
     return errors[0]
+
+
+def run_on(device, model, inputs, precision="fp32", **options):
+    """Outputs by name, from a saved engine in a process of its own, where the twin can stand in for a GPU."""
+    import octavo
+
+    engine, given, results = (model.with_suffix(suffix) for suffix in (".engine", ".in.npz", ".out.npz"))
+    octavo.build(model, precision, device="cpu", **options).save(engine)
+    np.savez(given, **inputs)
+    command = [
+        BUILD / "bin" / "octavo",
+        "run",
+        engine,
+        "--load-inputs",
+        given,
+        "--save-outputs",
+        results,
+        "--device",
+        device,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | GPU_ENV, check=False)
+    if done.returncode == 1:
+        raise octavo.Error(done.stderr)
+    assert done.returncode == 0, done.stderr
+    return dict(np.load(results))
 
 
 def onnx_runtime(model, inputs):

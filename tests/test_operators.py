@@ -1,4 +1,4 @@
-"""ONNX's own node tests: each either gives the right answer or is refused."""
+"""ONNX's own node tests: each either gives the right answer or is refused. They run on the GPU if there is one."""
 
 import re
 import warnings
@@ -6,65 +6,55 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import octavo
-from support import ROOT
+from support import HAS_GPU, ROOT, cli
 
-PLAIN = {"float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
-
-
-def is_plain(values):
-    return all(isinstance(value, (np.ndarray, np.generic)) and value.dtype.name in PLAIN for value in values)
+SHARDS = 16 if HAS_GPU else 1
 
 
-def plain_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    return [case for case in cases if is_plain([*case.data_sets[0][0], *case.data_sets[0][1]])]
+def is_plain(value):
+    return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1
 
 
-def run_case(case, folder):
-    """Tries the inputs as they are, then with all but the first as constants, as exporters write shapes and axes."""
-    given, _ = case.data_sets[0]
-    names = [value.name for value in case.model.graph.input]
-    for variable in (len(names), 1, 0):
-        model = onnx.ModelProto()
-        model.CopyFrom(case.model)
-        constants = zip(given[variable:], names[variable:], strict=True)
-        model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for value, name in constants)
-        onnx.save(model, folder / "case.onnx")
-        try:
-            engine = octavo.build(folder / "case.onnx", device="cpu", threads=1)
-            return list(engine.run(dict(zip(names[:variable], given, strict=False))).values())
-        except octavo.Error:
-            continue
-    return None
+def run_case(case, path):
+    onnx.save(case.model, path)
+    try:
+        return list(octavo.build(path, threads=1).run(tuple(case.data_sets[0][0])).values())
+    except octavo.Error:
+        return None
 
 
 def is_right(case, outputs):
+    """The expected float16 results were rounded after every step, and so are themselves a unit or two off."""
     return all(
         actual.dtype == expected.dtype
         and actual.shape == expected.shape
-        and np.allclose(actual, expected, rtol=case.rtol, atol=max(case.atol, 1e-6), equal_nan=True)
+        and np.allclose(actual, expected, case.rtol * (1 + (actual.dtype == np.float16)), max(case.atol, 1e-6), True)
         for actual, expected in zip(outputs, case.data_sets[0][1], strict=True)
     )
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cases")
-    return [(case, run_case(case, folder)) for case in plain_cases()]
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [
+            case for case in collect_testcases(None) if all(is_plain(x) for part in case.data_sets[0] for x in part)
+        ]
 
 
-def test_no_answer_is_wrong(results):
-    assert [case.name for case, outputs in results if outputs is not None and not is_right(case, outputs)] == []
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_most_run_and_none_is_wrong(shard, cases, tmp_path):
+    results = [(case, run_case(case, tmp_path / "case.onnx")) for case in cases[shard::SHARDS]]
+    answered = [(case, outputs) for case, outputs in results if outputs is not None]
+    print(f"{len(answered)} of {len(results)} ran")
+    assert [case.name for case, outputs in answered if not is_right(case, outputs)] == []
+    assert len(answered) >= 0.85 * len(results)
 
 
-def test_the_manual_lists_the_operators_that_run(results):
-    single = [(case.model.graph.node, outputs) for case, outputs in results if len(case.model.graph.node) == 1]
-    running = {nodes[0].op_type for nodes, outputs in single if outputs is not None}
-    listing = (ROOT / "docs" / "operators.md").read_text().partition("## Limits")[0]
-    assert set(re.findall(r"`(\w+)`", listing)) == running
+def test_the_manual_lists_the_operators():
+    """scripts/list_operators rewrites it."""
+    listing = (ROOT / "docs" / "operators.md").read_text().partition("<!-- operators -->")[2].partition("<!--")[0]
+    assert re.findall(r"`(.+?)`", listing) == cli("operators").stdout.split()

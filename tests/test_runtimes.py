@@ -1,5 +1,6 @@
 """One suite for every runtime. Each step is held to the reference, and each output to ONNX Runtime."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ NETWORKS = {
     "irregular": (graphs.irregular, (2, 5, 13, 11)),
     "deep": (graphs.deep, (4, 256, 5, 7)),
     "perceptron": (graphs.perceptron, (2, 9, 40)),
+    "transformer": (graphs.transformer, (2, 70, 48)),
 }
 WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "deep")
 CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni"}
@@ -24,7 +26,7 @@ OLDER_GPU_LOOPS = [f"{loop} {sm}" for loop in GPU_LOOPS[1:] for sm in ("sm_80", 
 RUNTIMES = ["reference", *CPU_FLAGS, *GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu", "reloaded cuda"]
 
 
-def run_on(runtime, engine, inputs, folder, tiles=2):
+def run_checked(runtime, engine, inputs, folder, tiles=2):
     np.savez(folder / "in.npz", **inputs)
     kind, _, variant = runtime.partition(" ")
     save = ("--save-outputs", folder / "out.npz")
@@ -56,6 +58,7 @@ def network(request, tmp_path_factory):
     model, inputs = make(folder / "model.onnx"), {"x": graphs.normal(*shape)}
     batches = [graphs.normal(*shape, seed=seed) for seed in range(2, 18)]
     octavo.build(model, device="cpu").save(folder / "fp32.engine")
+    octavo.build(model, "fp16", device="cpu").save(folder / "fp16.engine")
     engine = octavo.build(model, "int8", calibration=batches, device="cpu")
     engine.save(folder / "int8.engine")
     engine.export_onnx(folder / "qdq.onnx")
@@ -72,17 +75,32 @@ def network(request, tmp_path_factory):
 
 @pytest.mark.parametrize("runtime", [name for name in RUNTIMES if not name.startswith("mma")])
 def test_fp32(network, runtime, tmp_path):
-    assert_close(run_on(runtime, network.folder / "fp32.engine", network.inputs, tmp_path), network.in_float, 100)
+    assert_close(run_checked(runtime, network.folder / "fp32.engine", network.inputs, tmp_path), network.in_float, 100)
+
+
+@pytest.mark.parametrize("runtime", [*GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu", "reloaded cuda"])
+def test_fp16(network, runtime, tmp_path):
+    outputs = run_checked(runtime, network.folder / "fp16.engine", network.inputs, tmp_path)
+    assert_close(outputs, network.in_float, 100 if runtime == "reloaded cpu" else 55)
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_int8(network, runtime, tmp_path):
-    outputs = run_on(runtime, network.folder / "int8.engine", network.inputs, tmp_path)
-    assert network.share > 0.99
+    outputs = run_checked(runtime, network.folder / "int8.engine", network.inputs, tmp_path)
+    assert network.share > (0.5 if network.name == "transformer" else 0.99)
     assert_close(outputs, network.in_float, 24)
     assert_close(outputs, network.in_qdq, 40)
     if network.name in WITHOUT_TRANSCENDENTALS and runtime != "reference":
         assert_close(outputs, network.on_cpu, np.inf)
+
+
+def test_attention_and_norms_are_one_step_each(tmp_path):
+    octavo.build(graphs.transformer(tmp_path / "m.onnx"), "fp16", device="cpu").save(tmp_path / "m.engine")
+    flags = ("--input-shapes", "x:[1,20,48]", "--device", "cuda", "--seconds", 0, "--json")
+    kernels = [
+        step["kernel"] for step in json.loads(cli("bench", tmp_path / "m.engine", *flags, env=GPU_ENV).stdout)["steps"]
+    ]
+    assert (kernels.count("attention"), kernels.count("rows"), kernels.count("product")) == (2, 1, 0)
 
 
 def quantized_convolution(path, weights, zero_point, shape, **attributes):
@@ -107,7 +125,7 @@ def test_sums_are_exact_at_the_extremes(runtime, zero_point, tmp_path):
     x[0] = limits.max
     model = quantized_convolution(tmp_path / "m.onnx", weights, zero_point, x.shape, pads=[2] * 4)
     octavo.build(model, device="cpu").save(tmp_path / "m.engine")
-    [y] = run_on(runtime, tmp_path / "m.engine", {"x": x}, tmp_path).values()
+    [y] = run_checked(runtime, tmp_path / "m.engine", {"x": x}, tmp_path).values()
     np.testing.assert_array_equal(y, naive_convolution(x.astype(np.int64) - int(zero_point), weights, 2))
 
 
@@ -119,4 +137,4 @@ def test_every_gpu_tile(loop, tmp_path):
     inputs = {"x": np.abs(graphs.normal(2, 136, 13, 11)) - np.float32(0.3)}
     engine = octavo.build(model, "int8", calibration=[inputs], device="cpu")
     engine.save(tmp_path / "m.engine")
-    assert_close(run_on(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=30), engine.run(inputs), np.inf)
+    assert_close(run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=30), engine.run(inputs), np.inf)

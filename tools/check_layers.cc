@@ -41,13 +41,15 @@ bool is_transcendental(const plan::Step& step) {
   return in(step.body) || (step.term && in(*step.term));
 }
 
-// Exact, but for one step of a byte or a little of a float after a transcendental function.
+// Exact, but for one step of a byte or a little of a float after a transcendental function. FP16 products are close.
 void compare(const plan::Step& step, const Tensor& actual, const Tensor& expected) {
   const std::vector<double> got = to_vector<double>(actual), wanted = to_vector<double>(expected);
+  const bool has_half =
+      (step.conv && step.conv->is_half()) || step.combine == ir::Op::Attend || actual.dtype() == DType::Float16;
   for (std::size_t i = 0; i < got.size(); ++i) {
-    const double allowed = !is_transcendental(step)   ? 0
-                           : is_float(actual.dtype()) ? 2e-5 * (std::abs(wanted[i]) + 1)
-                                                      : 1;
+    const double allowed = !is_transcendental(step) && !has_half ? 0
+                           : is_float(actual.dtype())            ? (has_half ? 2e-3 : 2e-5) * (std::abs(wanted[i]) + 1)
+                                                                 : 1;
     if (got[i] == wanted[i] || std::abs(got[i] - wanted[i]) <= allowed || (std::isnan(got[i]) && std::isnan(wanted[i])))
       continue;
     fail("step '{}' has {} for {} at element {} of {}", step.name, got[i], wanted[i], i, format_shape(actual.shape()));
@@ -71,7 +73,7 @@ std::vector<Tensor> run_reference(const onnx::ModelProto& model, const Tensors& 
   return ir::evaluate(graph, graph.match(engine::shapes_of(inputs)).value_or(ir::Sizes()), inputs);
 }
 
-std::vector<Tensor> run_checked(const onnx::ModelProto& model, const Tensors& inputs, const Options& options) {
+std::vector<Tensor> run_checked(const engine::EngineFile& file, const Tensors& inputs, const Options& options) {
   int tile = options.first_tile;
   std::set<std::string> used;
   const auto choose = [&](const plan::Step& step, std::vector<cuda::Tile> tiles) {
@@ -82,13 +84,13 @@ std::vector<Tensor> run_checked(const onnx::ModelProto& model, const Tensors& in
   };
   const auto backend =
       options.runtime == "cuda" ? cuda::make_backend(0, {}, choose) : cpu::make_backend(2, options.runtime);
-  Harness harness(model, inputs, *backend, /*reuse_memory=*/false);
+  Harness harness(file, inputs, *backend, /*reuse_memory=*/false);
   std::vector<Tensor> outputs = harness.run();
   check_steps(harness);
   for (++tile; tile < options.first_tile + options.tiles; ++tile) {
     if (same_bytes(harness.run(), outputs)) continue;
     within(fmt::format("tile {}", tile), [&] { check_steps(harness); });
-    fail("tile {} changes the outputs", tile);
+    if (file.half != engine::HalfUse::Products) fail("tile {} changes the outputs", tile);
   }
   fmt::print("{} steps match the reference on {}\n{}\n", harness.plan.steps.size(), backend->description(),
              fmt::join(used, ", "));
@@ -96,10 +98,11 @@ std::vector<Tensor> run_checked(const onnx::ModelProto& model, const Tensors& in
 }
 
 void run(const Options& options) {
-  const onnx::ModelProto model = engine::parse(read_file(options.engine)).model;
+  const engine::EngineFile file = engine::parse(read_file(options.engine));
+  const onnx::ModelProto& model = file.model;
   const Tensors inputs = load_tensors(options.inputs);
   const std::vector<Tensor> outputs =
-      options.runtime == "reference" ? run_reference(model, inputs) : run_checked(model, inputs, options);
+      options.runtime == "reference" ? run_reference(model, inputs) : run_checked(file, inputs, options);
   Tensors named;
   for (int i = 0; i < count_of(outputs); ++i) named[model.graph().output(i).name()] = outputs[i];
   if (!options.outputs.empty()) save_tensors(options.outputs, named);

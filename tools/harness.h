@@ -4,19 +4,33 @@
 #include "engine/file.h"
 #include "engine/inputs.h"
 #include "engine/session.h"
-#include "lower/lower.h"
+#include "ir/faults.h"
 
 namespace octavo::tools {
 
+inline plan::Plan only_stage(const engine::EngineFile& file, const std::vector<Tensor>& inputs,
+                             const plan::Options& options) {
+  engine::PlanCache plans(file, options);
+  const auto stage = plans
+                         .find(plans.start(), lower::as_given(model::inputs_of(file.model), engine::shapes_of(inputs)),
+                               [&](int i) { return inputs[i]; })
+                         .first;
+  if (!stage->is_last) fail("the model has several stages");
+  return stage->plan;
+}
+
 class Harness {
  public:
-  Harness(const onnx::ModelProto& model, const Tensors& given, plan::Backend& backend, bool reuse_memory)
-      : inputs(engine::in_order(model::inputs_of(model), given)),
-        plan(plan::make_plan(lower::lower(model, engine::shapes_of(inputs)).graph, backend.plan_options())),
-        binding(plan, plan.graph.match(engine::shapes_of(inputs)).value_or(ir::Sizes()), reuse_memory),
+  Harness(const engine::EngineFile& file, const Tensors& given, plan::Backend& backend, bool reuse_memory)
+      : inputs(engine::in_order(model::inputs_of(file.model), given)),
+        plan(only_stage(file, inputs, backend.plan_options())),
+        binding(plan,
+                plan.graph.match(engine::shapes_of(inputs), [&](int i) { return inputs[i]; }).value_or(ir::Sizes()),
+                reuse_memory),
         backend_(backend),
         loaded_(backend.load(plan)),
-        scratch_(backend.allocate(binding.scratch_bytes)) {
+        scratch_(backend.allocate(binding.scratch_bytes)),
+        fault_(backend.allocate_fault()) {
     for (const Tensor& input : inputs) backend.copy(add_io(io_.inputs, input.dtype(), input.shape()), input, nullptr);
     for (const ir::ValueId id : plan.graph.outputs)
       outputs_.push_back(add_io(io_.outputs, plan.graph[id].dtype, binding(plan.graph[id].shape)));
@@ -29,11 +43,12 @@ class Harness {
       std::fill_n(poison.data<char>(), poison.bytes(), 0x55);
       backend_.copy(output, poison, nullptr);
     }
-    runner_ = loaded_->bind(binding, scratch_.get(), false);
+    runner_ = loaded_->bind(binding, scratch_.get(), fault_.get(), false);
     runner_->set_up(nullptr);
     runner_->run(io_, nullptr);
     std::vector<Tensor> results;
     for (const Tensor& output : outputs_) results.push_back(to_host(output));
+    if (*fault_ != 0) ir::raise_fault(*fault_);
     return results;
   }
 
@@ -69,6 +84,7 @@ class Harness {
   plan::Backend& backend_;
   std::unique_ptr<plan::LoadedPlan> loaded_;
   std::shared_ptr<void> scratch_;
+  std::shared_ptr<int> fault_;
   std::vector<std::shared_ptr<void>> io_memory_;
   std::vector<Tensor> outputs_;
   plan::Io io_;

@@ -8,7 +8,7 @@ namespace octavo::tools {
 namespace {
 
 // Round r runs every layer on its tile of rank r.
-void time_tiles(const onnx::ModelProto& model, const std::vector<fs::path>& cases) {
+void time_tiles(const engine::EngineFile& file, const std::vector<fs::path>& cases) {
   std::size_t round = 0, rounds = 0;
   std::vector<std::pair<const plan::Step*, std::optional<cuda::Tile>>> chosen;
   const auto backend = cuda::make_backend(0, {}, [&](const plan::Step& step, const std::vector<cuda::Tile>& ranked) {
@@ -17,7 +17,7 @@ void time_tiles(const onnx::ModelProto& model, const std::vector<fs::path>& case
     return ranked[round < ranked.size() ? round : 0];
   });
   for (const fs::path& path : cases) {
-    Harness harness(model, load_tensors(path), *backend, /*reuse_memory=*/true);
+    Harness harness(file, load_tensors(path), *backend, /*reuse_memory=*/true);
     std::vector<Tensor> first;
     for (round = 0, rounds = 1; round < rounds; ++round, chosen.clear()) {
       const std::vector<Tensor> outputs = harness.run();
@@ -46,7 +46,7 @@ int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   app.add_option("engine", engine)->required();
   app.add_option("inputs", inputs, "A .npz file for each case")->required();
   CLI11_PARSE(app, argc, argv);
-  octavo::tools::time_tiles(octavo::engine::parse(octavo::read_file(engine)).model, inputs);
+  octavo::tools::time_tiles(octavo::engine::parse(octavo::read_file(engine)), inputs);
   return 0;
 } catch (const std::exception& error) {
   fmt::print(stderr, "error: {}\n", error.what());

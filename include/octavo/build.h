@@ -5,7 +5,7 @@
 
 namespace octavo {
 
-enum class Precision : std::uint8_t { FP32, INT8 };
+enum class Precision : std::uint8_t { FP32, FP16, INT8 };
 
 struct ShapeRange {
   Shape smallest, usual, largest;
@@ -36,7 +36,7 @@ OCTAVO_API Progress terminal_progress();
 struct BuildOptions : LoadOptions {
   Precision precision = Precision::FP32;
 
-  /// Calibration data: one of these four.
+  /// Calibration data: one of these four. FP16 uses it to find the tensors that must stay FP32.
   Batches calibration;
   std::vector<std::filesystem::path> input_files;  ///< .npz, .npy, or Polygraphy's JSON
   std::string loader_script;                       ///< "file.py" or "file.py:function"

@@ -37,14 +37,16 @@ class OCTAVO_API Context {
   Context& operator=(Context&&) noexcept;
   ~Context();
 
-  /// The shapes that the outputs have for inputs of these shapes.
+  /// The shapes that the outputs have for inputs of these shapes. It is an error if they depend on the inputs' values.
   Shapes output_shapes(const Shapes& inputs);
 
   /// Fills `outputs`. With every tensor on the engine's GPU the work is only enqueued on `stream` (a cudaStream_t),
-  /// and a warm call neither allocates nor waits. Host tensors are copied, and then the call waits.
-  void run(const Tensors& inputs, const Tensors& outputs, void* stream = nullptr);
+  /// and a warm call neither allocates nor waits. Host tensors are copied, and then the call waits, as it does for each
+  /// size or branch that depends on data. An output has its exact shape, or is flat and large enough. Gives the shapes.
+  Shapes run(const Tensors& inputs, const Tensors& outputs, void* stream = nullptr);
 
-  /// Waits for the work that was enqueued on `stream`.
+  /// Waits for the work that was enqueued on `stream`. A fault in it, such as an index out of range, is thrown here
+  /// or by a later `run`.
   void synchronize(void* stream = nullptr);
 
   /// Times each step alone on these inputs.
@@ -71,7 +73,7 @@ class OCTAVO_API Engine {
   std::string report() const;
   /// The input shapes that the engine expects most; empty if it is dynamic and has seen none.
   Shapes usual_shapes() const;
-  /// The largest shape of each output over the profiles; empty if the inputs' sizes have no bound.
+  /// The largest shape of each output over the profiles; empty if the inputs' sizes have no bound, or data decides it.
   Shapes largest_output_shapes() const;
 
   Device device() const;

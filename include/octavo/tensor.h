@@ -11,7 +11,7 @@
 
 namespace octavo {
 
-enum class DType : std::uint8_t { Float32, Float64, Int8, UInt8, Int32, Int64, Bool };
+enum class DType : std::uint8_t { Float32, Float64, Int8, UInt8, Int32, Int64, Bool, Float16, Int16, UInt16 };
 
 /// NumPy's name for the type.
 OCTAVO_API std::string_view name_of(DType dtype);

@@ -6,6 +6,9 @@ namespace octavo {
 
 OCTAVO_API std::string_view version();
 
+/// The ONNX operators that a model may use, in order of name.
+OCTAVO_API std::vector<std::string> operators();
+
 /// Describes a model, engine or calibration cache as JSON. With a cache and a `model`, it also says how well they
 /// match.
 OCTAVO_API std::string inspect(const std::filesystem::path& path, const std::filesystem::path& model = {});

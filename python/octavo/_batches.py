@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-# Types that engines lack, and wider ones that hold every value of them.
-WIDER = {"float16": np.float32, "int16": np.int32, "uint16": np.int32, "uint32": np.int64}
+# A type that engines lack, and a wider one that holds every value of it.
+WIDER = {"uint32": np.int64}
 
 
 def is_array(value: object) -> bool:

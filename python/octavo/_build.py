@@ -52,18 +52,20 @@ def build(
     targets: Sequence[str] = (),
     max_error: None = None,
 ) -> Engine:
-    """Compiles an ONNX file to an "fp32" or "int8" engine.
+    """Compiles an ONNX file to an "fp32", "fp16" or "int8" engine.
 
     `calibration` is any iterable of batches, read once: dicts by input name, arrays, or (x, label). It may also be a
     .npz, .npy or Polygraphy JSON file, or a folder of photos with `preprocess`. `method` is "minmax", "entropy",
     "percentile" or "mse". `cache` is written if there is data, and read if there is none. `shapes` maps inputs to
     (smallest, usual, largest); without it a dynamic dimension takes any size.
     """
-    if precision not in ("fp32", "int8"):
-        raise Error(f'precision must be "fp32" or "int8", not {precision!r}')
+    if precision not in ("fp32", "fp16", "int8"):
+        raise Error(f'precision must be "fp32", "fp16" or "int8", not {precision!r}')
     if max_error is not None:
         raise Error("this release has no accuracy budget; leave max_error out")
     options = with_device(_native.BuildOptions(), device, threads)
+    if precision == "fp16":
+        options.set_fp16()
     if precision == "int8":
         options.set_int8()
     reader = None

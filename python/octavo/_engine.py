@@ -38,9 +38,16 @@ class Context:
         shapes = self._native.output_shapes({name: list(shape) for name, shape in input_shapes.items()})
         return {name: tuple(shape) for name, shape in shapes.items()}
 
-    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0) -> None:
-        """Fills `outputs`. With every array on the GPU this only enqueues work on `stream`, a cudaStream_t."""
-        self._native.run(dict(inputs), dict(outputs), stream)
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int = 0) -> dict[str, tuple[int, ...]]:
+        """Fills `outputs`, which have their exact shapes or are flat and large enough, and returns their shapes.
+
+        With every array on the GPU this only enqueues work on `stream`, a cudaStream_t.
+        """
+        return {name: tuple(shape) for name, shape in self._native.run(dict(inputs), dict(outputs), stream).items()}
+
+    def synchronize(self, stream: int = 0) -> None:
+        """Waits for `stream`, and raises if a run on it met a fault such as an index out of range."""
+        self._native.synchronize(stream)
 
 
 class Engine:

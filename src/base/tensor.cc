@@ -16,7 +16,8 @@ constexpr std::size_t kSlackBytes = 64;
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames = {"float32", "float64", "int8", "uint8", "int32", "int64", "bool"};
+  constexpr std::array kNames = {"float32", "float64", "int8",    "uint8", "int32",
+                                 "int64",   "bool",    "float16", "int16", "uint16"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
@@ -87,6 +88,10 @@ bool next_index(std::span<int64_t> index, std::span<const int64_t> shape) {
   return false;
 }
 
+Tensor converted(const Tensor& tensor, DType dtype) {
+  return visit(tensor.dtype(), [&]<class T>(T) { return make_tensor(dtype, tensor.shape(), elements_of<T>(tensor)); });
+}
+
 Tensor tensor_from_bytes(DType dtype, Shape shape, std::string_view bytes) {
   const int64_t needed = element_count(shape) * size_of(dtype);
   if (std::ssize(bytes) != needed) {
@@ -108,12 +113,12 @@ Tensor zeros(DType dtype, Shape shape) {
 std::pair<double, double> extremes_of(const Tensor& tensor) {
   return visit(tensor.dtype(), [&]<class T>(T) -> std::pair<double, double> {
     const T* values = tensor.data<T>();
-    T lowest = tensor.elements() > 0 ? values[0] : 0, highest = lowest;
+    auto lowest = tensor.elements() > 0 ? +values[0] : 0, highest = lowest;
     int64_t not_numbers = 0;
 #pragma omp simd reduction(min : lowest) reduction(max : highest) reduction(+ : not_numbers)
     for (int64_t i = 0; i < tensor.elements(); ++i) {
-      lowest = values[i] < lowest ? values[i] : lowest;
-      highest = values[i] > highest ? values[i] : highest;
+      lowest = values[i] < lowest ? +values[i] : lowest;
+      highest = values[i] > highest ? +values[i] : highest;
       not_numbers += values[i] != values[i] ? 1 : 0;
     }
     if (not_numbers > 0) return {NAN, NAN};

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/half.h"
 #include "base/numbers.h"
 #include "octavo/tensor.h"
 
@@ -14,7 +15,9 @@ namespace octavo {
 /// Kernels index with 32-bit integers.
 constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1;
 
-constexpr bool is_float(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64; }
+constexpr bool is_float(DType dtype) {
+  return dtype == DType::Float32 || dtype == DType::Float64 || dtype == DType::Float16;
+}
 constexpr bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
 
 /// Calls `visitor` with a value of the C++ type that stores `dtype`.
@@ -23,6 +26,9 @@ decltype(auto) visit(DType dtype, const Visitor& visitor) {
   switch (dtype) {
     case DType::Float32: return visitor(float{});
     case DType::Float64: return visitor(double{});
+    case DType::Float16: return visitor(Half{});
+    case DType::Int16: return visitor(std::int16_t{});
+    case DType::UInt16: return visitor(std::uint16_t{});
     case DType::Int8: return visitor(std::int8_t{});
     case DType::Int32: return visitor(std::int32_t{});
     case DType::Int64: return visitor(int64_t{});
@@ -65,6 +71,9 @@ Tensor make_tensor(DType dtype, Shape shape, const Values& values) {
   });
   return tensor;
 }
+
+/// A copy with each element converted to `dtype`, as C++ converts it.
+Tensor converted(const Tensor& tensor, DType dtype);
 
 /// A tensor with a copy of `bytes`, which must fill it.
 Tensor tensor_from_bytes(DType dtype, Shape shape, std::string_view bytes);

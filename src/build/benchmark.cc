@@ -48,7 +48,8 @@ Tensors random_inputs(const Engine& engine, const Shapes& shapes) {
     std::uniform_real_distribution<double> distribution(range.at("min"), range.at("max"));
     const Tensor tensor(info.dtype, shape);
     visit(info.dtype, [&]<class T>(T) {
-      std::ranges::generate(elements_of<T>(tensor), [&] { return static_cast<T>(distribution(generator)); });
+      std::ranges::generate(elements_of<T>(tensor),
+                            [&] { return static_cast<T>(static_cast<decltype(+T{})>(distribution(generator))); });
     });
     inputs[info.name] = tensor;
   }
@@ -64,9 +65,7 @@ std::string benchmark(const Engine& engine, const Tensors& given, const Benchmar
     shapes[info.name] = tensor.shape();
   }
   Context context = engine.context();
-  const Shapes output_shapes = context.output_shapes(shapes);
-  for (const TensorInfo& info : engine.outputs())
-    outputs[info.name] = engine.allocate(info.dtype, output_shapes.at(info.name));
+  for (const auto& [name, result] : engine.run(inputs)) outputs[name] = engine.allocate(result.dtype(), result.shape());
   const auto run = [&](int times) {
     for (int i = 0; i < times; ++i) context.run(inputs, outputs);
     context.synchronize();

@@ -18,7 +18,8 @@ using engine::EngineFile;
 void check_options(const fs::path& model, const BuildOptions& options) {
   const int sources = data_sources(options);
   if (sources > 1) fail("give one kind of calibration data: photos, arrays, files of arrays or a loader script");
-  if (options.precision != Precision::INT8 && (sources > 0 || !options.cache.empty() || options.method)) {
+  if ((options.precision == Precision::FP32 && sources > 0) ||
+      (options.precision != Precision::INT8 && (!options.cache.empty() || options.method))) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
   }
   if (options.preprocess && options.images.empty())
@@ -42,7 +43,9 @@ void check_options(const fs::path& model, const BuildOptions& options) {
 }
 
 bool is_quantized(const onnx::ModelProto& model) {
-  return std::ranges::count(model.graph().node(), "DequantizeLinear", &onnx::NodeProto::op_type) > 0;
+  return std::ranges::any_of(model.graph().node(), [](const onnx::NodeProto& node) {
+    return node.op_type() == "DequantizeLinear" || node.op_type().ends_with("Integer");
+  });
 }
 
 // The declared shapes with this first axis, if nothing else is dynamic.
@@ -101,9 +104,10 @@ void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets)
     for (const auto corner : {&ShapeRange::usual, &ShapeRange::smallest, &ShapeRange::largest})
       expected.push_back(engine::corner_of(profile, corner));
   }
-  engine::PlanCache plans(file.model, cuda::kPlanOptions);
+  engine::PlanCache plans(file, cuda::kPlanOptions);
   for (const Shapes& shapes : expected) {
-    const auto [compiled, sizes] = plans.find(engine::in_order(model::inputs_of(file.model), shapes));
+    const std::vector<TensorInfo> inputs = model::inputs_of(file.model);
+    const auto [compiled, sizes] = plans.find(plans.start(), lower::as_given(inputs, engine::in_order(inputs, shapes)));
     for (const cuda::Target& target : targets)
       cuda::precompile(compiled->plan, {compiled->plan, sizes}, target, file.kernels);
   }
@@ -127,7 +131,9 @@ Engine build(const fs::path& path, const BuildOptions& options) {
 
   EngineFile file;
   file.built_for_gpu = device.is_cuda();
-  file.report = {{"precision", options.precision == Precision::INT8 ? "int8" : "fp32"},
+  const auto precision = static_cast<std::size_t>(options.precision);
+  file.half = std::array{engine::HalfUse::None, engine::HalfUse::Products, engine::HalfUse::Attention}.at(precision);
+  file.report = {{"precision", std::array{"fp32", "fp16", "int8"}.at(precision)},
                  {"int8_share", 0.0},
                  {"samples", 0},
                  {"layers", Json::array()}};
@@ -150,12 +156,21 @@ Engine build(const fs::path& path, const BuildOptions& options) {
   std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads);
   if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
   std::map<std::string, std::string> float_reasons;
-  if (calibrates)
+  if (calibrates && options.precision == Precision::FP16) {
+    find_fp32_tensors(file, options, backend);
+    for (const onnx::NodeProto& node : file.model.graph().node()) {
+      if (node.input_size() > 0 && file.fp32_tensors.contains(node.input(0)))
+        float_reasons[node.output(0)] = "its input leaves the range of FP16";
+    }
+  } else if (calibrates) {
     float_reasons =
         adopt(file, calibrate_and_quantize(std::move(file.model), fingerprint, options, file.usual_shapes, backend));
+  }
 
   if (const std::vector<TensorInfo> inputs = model::inputs_of(file.model); file.usual_shapes.size() == inputs.size()) {
-    engine::describe_layers(file.report, lower::lower(file.model, engine::in_order(inputs, file.usual_shapes)).layers,
+    const lower::Options on_gpu{options.precision == Precision::FP16, file.fp32_tensors};
+    engine::describe_layers(file.report,
+                            lower::lower(file.model, engine::in_order(inputs, file.usual_shapes), on_gpu).layers,
                             float_reasons);
     if (!targets.empty()) compile_kernels(file, targets);
   }

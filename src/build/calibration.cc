@@ -93,7 +93,8 @@ Cache calibrate(const onnx::ModelProto& model, const model::Fingerprint& fingerp
     if (options.progress) options.progress(samples, data.total);
   };
   Cache cache = quantize::calibrate(model, data.next, backend,
-                                    {data.name, options.method.value_or(RangeMethod()), options.max_samples, progress});
+                                    {data.name, options.method.value_or(RangeMethod()), options.max_samples, progress,
+                                     options.precision == Precision::FP16});
   cache.fingerprint = fingerprint;
   cache.preprocess = data.preprocess;
   if (options.cache.empty()) return cache;
@@ -130,6 +131,20 @@ int data_sources(const BuildOptions& options) {
   const std::array given = {bool(options.calibration), !options.input_files.empty(), !options.images.empty(),
                             !options.loader_script.empty()};
   return static_cast<int>(std::ranges::count(given, true));
+}
+
+void find_fp32_tensors(engine::EngineFile& file, const BuildOptions& options,
+                       const std::shared_ptr<plan::Backend>& backend) {
+  // Other inputs will go further than the samples did.
+  constexpr float kHeadroom = 4;
+  const Cache cache = calibrate(file.model, {}, options, file.usual_shapes, backend);
+  for (const auto& [site, ranges] : cache.ranges) {
+    const float largest = std::max(-std::ranges::min(ranges.lowest), std::ranges::max(ranges.highest));
+    if (!(largest * kHeadroom <= Half::kLargest) || (largest > 0 && largest < Half::kLeastPrecise))
+      file.fp32_tensors.insert(site.tensor);
+  }
+  file.report.update(cache.summary());
+  if (file.usual_shapes.empty()) file.usual_shapes = cache.input_shapes();
 }
 
 quantize::Quantized calibrate_and_quantize(onnx::ModelProto model, const model::Fingerprint& fingerprint,

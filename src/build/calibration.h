@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/file.h"
 #include "octavo/build.h"
 #include "plan/backend.h"
 #include "quantize/quantize.h"
@@ -13,5 +14,9 @@ int data_sources(const BuildOptions& options);
 quantize::Quantized calibrate_and_quantize(onnx::ModelProto model, const model::Fingerprint& fingerprint,
                                            const BuildOptions& options, const Shapes& usual_shapes,
                                            const std::shared_ptr<plan::Backend>& backend);
+
+/// Runs the data, and notes in the file which tensors FP16 cannot hold.
+void find_fp32_tensors(engine::EngineFile& file, const BuildOptions& options,
+                       const std::shared_ptr<plan::Backend>& backend);
 
 }  // namespace octavo

@@ -92,6 +92,13 @@ Json inspect_cache(const quantize::Cache& cache, const fs::path& model) {
 
 std::string_view version() { return OCTAVO_VERSION; }
 
+std::vector<std::string> operators() {
+  std::set<std::string> names;
+  for (const auto& list : {lower::lowered_operators(), model::expanded_operators()})
+    names.insert(list.begin(), list.end());
+  return {names.begin(), names.end()};
+}
+
 CacheScales read_cache(const fs::path& path) {
   if (quantize::is_tensorrt_cache(read_file(path, 0, 64))) {
     quantize::TensorRtCache cache = quantize::read_tensorrt_cache(path);

@@ -41,7 +41,8 @@ class LoadedPlan final : public plan::LoadedPlan {
     });
   }
 
-  std::unique_ptr<plan::Runner> bind(const plan::Binding& binding, void* scratch, bool compiled_only) override;
+  std::unique_ptr<plan::Runner> bind(const plan::Binding& binding, void* scratch, int* fault,
+                                     bool compiled_only) override;
 
   const plan::Plan& plan;
   const Kernels& kernels;
@@ -118,7 +119,8 @@ class Runner final : public plan::Runner {
   Tensor staging_;
 };
 
-std::unique_ptr<plan::Runner> LoadedPlan::bind(const plan::Binding& binding, void* scratch, bool /*compiled_only*/) {
+std::unique_ptr<plan::Runner> LoadedPlan::bind(const plan::Binding& binding, void* scratch, int* /*fault*/,
+                                               bool /*compiled_only*/) {
   return std::make_unique<Runner>(*this, binding, static_cast<char*>(scratch));
 }
 
@@ -141,6 +143,7 @@ class Backend final : public plan::Backend {
     const auto block = std::make_shared<Tensor>(host_block(static_cast<int64_t>(bytes)));
     return {block, block->data()};
   }
+  std::shared_ptr<int> allocate_fault() override { return std::make_shared<int>(); }
   void copy(const Tensor& to, const Tensor& from, void* /*stream*/) override {
     std::copy_n(from.data<char>(), from.bytes(), to.data<char>());
   }

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "ir/faults.h"
+
 namespace octavo::cpu {
 namespace {
 
@@ -41,6 +43,7 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
               nullptr,   {}};
     line.varies.by_lane &= shape.lanes > 1;
     if (line.op == Op::Size) line.literal = ir::Scalar::of(line.type, binding(source.size));
+    if (line.op == Op::Require) line.fault = source.slot;
     if (is_arithmetic(line.op)) line.function = kernels.function(line.op, line.type, program.operand_type(source));
     if (line.op == Op::Load) {
       line.load = kernels.load(step.loads[source.slot].dtype);
@@ -61,7 +64,7 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
     }
   };
   for (const Line& line : lines_) {
-    if (!line.varies.by_lane || line.op == Op::Load) continue;
+    if ((!line.varies.by_lane && !is_row_reduction(line.op)) || line.op == Op::Load) continue;
     for (const int argument : line.arguments) needs_spreading(lines_[argument]);
   }
   needs_spreading(lines_.back());
@@ -154,6 +157,10 @@ void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, in
     std::ranges::transform(line.arguments, arguments.begin(),
                            [&](int i) { return values_of(lines_[i], at, sums, line.varies.by_lane); });
     line.function(result, arguments.data(), by_lane ? rows : 1, length);
+    if (line.op == Op::Require && !holds(lines_[line.arguments[0]], at, rows)) ir::raise_fault(line.fault);
+  } else if (is_row_reduction(line.op)) {
+    kernels_.reduce_rows(line.op, static_cast<float*>(result.data),
+                         values_of(lines_[line.arguments[0]], at, sums, true), rows, at.lanes);
   } else if (line.op == Op::Load) {
     int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
     Addresses source = addresses(line.walk, at, first_row, rows, offsets);
@@ -176,6 +183,16 @@ void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, in
         line.type, [&]<class T>(T) { std::fill_n(static_cast<T*>(result.data), length, line.literal.as<T>()); });
   }
   if (line.spread_memory >= 0) spread(line, at, rows);
+}
+
+bool BlockProgram::holds(const Line& condition, const Cursor& at, int rows) const {
+  const Rows values = values_of(condition, at, {}, false);
+  const int lanes = condition.varies.by_lane ? at.lanes : 1;
+  for (int64_t row = 0; row < (condition.varies.by_row ? rows : 1); ++row) {
+    const int* first = static_cast<const int*>(values.data) + row * values.pitch;
+    if (std::find(first, first + lanes, 0) != first + lanes) return false;
+  }
+  return true;
 }
 
 void BlockProgram::spread(const Line& line, const Cursor& at, int rows) const {

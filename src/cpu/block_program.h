@@ -63,6 +63,7 @@ class BlockProgram {
     BlockFunction function = nullptr;
     Transfer load = nullptr;
     Walk walk;
+    int fault = 0;
     int64_t memory = 0;
     int64_t spread_memory = -1;  // a value per row, repeated along the lanes
   };
@@ -79,6 +80,7 @@ class BlockProgram {
   Addresses addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const;
   Rows values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const;
   void run(const Line& line, const Cursor& at, int64_t first_row, int rows, Rows sums) const;
+  bool holds(const Line& condition, const Cursor& at, int rows) const;
   void spread(const Line& line, const Cursor& at, int rows) const;
 
   const Kernels& kernels_;

@@ -80,6 +80,8 @@ struct Kernels {
   Gemm int8, fp32;
   BlockFunction (*function)(ir::Op op, DType result, DType operand);
   Fold (*fold)(ir::Op combine, DType type);
+  /// One result for each row of floats, by Op::RowSum or Op::RowMax.
+  void (*reduce_rows)(ir::Op op, float* results, Rows values, int rows, int lanes);
   Transfer (*load)(DType stored);
   Transfer (*store)(DType stored);
   void (*requantize)(const Requantize& job, int rows, int lanes);

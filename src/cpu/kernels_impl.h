@@ -130,6 +130,30 @@ void for_lanes(int lanes, const Each& each) {
   for (; first < lanes; ++first) each(first);
 }
 
+template <float (*kCombine)(float, float)>
+void reduce_each_row(float identity, float* results, Rows values, int rows, int lanes) {
+  for (int row = 0; row < rows; ++row) {
+    alignas(64) float partial[ir::kRowWays];
+    for_lanes(ir::kRowWays, [&](Lane way) { partial[way] = identity; });
+    for (Lane first = 0; first < lanes; first += ir::kRowWays) {
+      const float* terms = row_of<float>(values, row) + first;
+      for_lanes(scalar::min<int>(static_cast<int>(lanes - first), ir::kRowWays),
+                [&](Lane way) { partial[way] = kCombine(partial[way], terms[way]); });
+    }
+#pragma GCC unroll 7
+    for (Lane half = ir::kRowWays / 2; half > 0; half /= 2) {
+#pragma omp simd
+      for (Lane way = 0; way < half; ++way) partial[way] = kCombine(partial[way], partial[way + half]);
+    }
+    results[row] = partial[0];
+  }
+}
+
+void reduce_rows(ir::Op op, float* results, Rows values, int rows, int lanes) {
+  if (op == ir::Op::RowSum) return reduce_each_row<scalar::add<float>>(0, results, values, rows, lanes);
+  reduce_each_row<scalar::max<float>>(-INFINITY, results, values, rows, lanes);
+}
+
 template <class T>
 using Unit [[gnu::vector_size(kLaneUnit * sizeof(T))]] = T;
 
@@ -150,7 +174,9 @@ void convert_unit(To* to, const From* from) {
 template <class To, class From>
 void convert_lanes(To* to, const From* from, Lane lanes) {
   Lane first = 0;
-  for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
+  if constexpr (sizeof(To) != 2 && sizeof(From) != 2) {
+    for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
+  }
   for (; first < lanes; ++first) to[first] = static_cast<To>(from[first]);  // NOLINT(bugprone-signed-char-misuse)
 }
 
@@ -175,7 +201,7 @@ void transfer(Rows block, const Addresses& addresses, int rows, int lanes) {
     } else if (stride == 1) {
       kStores ? convert_lanes(elements, values, lanes) : convert_lanes(values, elements, lanes);
     } else if (stride == 0 && !kStores) {
-      for_lanes(lanes, [=, repeated = Computed{*elements}](Lane lane) { values[lane] = repeated; });
+      for_lanes(lanes, [=, repeated = +*elements](Lane lane) { values[lane] = repeated; });
     } else {
       for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride]);
     }
@@ -273,6 +299,7 @@ constexpr Kernels kernels_of(const char* name) {
           gemm_of<Fp32>(),
           ir::find_function<BlockFunction, OverBlock>,
           find_fold,
+          reduce_rows,
           find_transfer<false>,
           find_transfer<true>,
           requantize,

@@ -8,10 +8,11 @@ constexpr int kBlockElements = 1024;
 // Enough work to hide the cost of handing out a task.
 constexpr int64_t kTaskElements = 32768;
 
-BlockShape block_shape(int64_t positions, int64_t lanes) {
-  if (lanes == 1) return {kBlockElements / 4, 1};
-  const int64_t width = std::min<int64_t>(lanes, positions >= 4 ? kBlockElements / 4 : kBlockElements);
-  return {static_cast<int>(kBlockElements / round_up(width, kLaneUnit)), static_cast<int>(width)};
+BlockShape block_shape(int64_t positions, int64_t lanes, bool whole_rows) {
+  const int64_t width =
+      whole_rows ? lanes : std::min<int64_t>(lanes, positions >= 4 ? kBlockElements / 4 : kBlockElements);
+  const int64_t rows = lanes == 1 ? kBlockElements / 4 : kBlockElements / round_up(width, kLaneUnit);
+  return {static_cast<int>(std::max<int64_t>(std::min(rows, positions), 1)), static_cast<int>(width)};
 }
 
 class Loop final : public Operation {
@@ -21,14 +22,15 @@ class Loop final : public Operation {
         lanes_(binding(step.lanes)),
         window_(binding(product(step.window))),
         ways_(step.ways),
-        shape_(block_shape(rows_ * window_, lanes_)),
+        shape_(block_shape(rows_ * std::max<int64_t>(window_, 1), lanes_, step.has_row_reductions())),
         body_(kernels, step, step.body, binding, shape_, workspace_) {
     if (!step.term) return;
     term_.emplace(kernels, step, *step.term, binding, shape_, workspace_);
     sum_type_ = step.term->type();
     identity_ = identity_of(step.combine, sum_type_);
     fold_ = kernels.fold(step.combine, sum_type_);
-    partials_ = workspace_.take(int64_t{ways_} * shape_.rows * shape_.pitch() * size_of(sum_type_));
+    partials_ =
+        workspace_.take(ways_ * round_up(int64_t{shape_.rows} * shape_.pitch(), kLaneUnit) * size_of(sum_type_));
   }
 
   std::string_view kernel_name() const override { return term_ ? "reduce" : "map"; }
@@ -95,6 +97,8 @@ class Loop final : public Operation {
 
 std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding) {
   if (step.term && is_tally(step.combine)) return make_tally(kernels, step, *step.term, binding);
+  if (step.combine == ir::Op::Dot) return make_product(kernels, step, binding);
+  if (step.routine) return make_routine(step, *step.routine, binding);
   return std::make_unique<Loop>(kernels, step, binding);
 }
 

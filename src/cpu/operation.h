@@ -22,12 +22,18 @@ class Operation {
   virtual int64_t staging_bytes() const { return 0; }
 };
 
-/// A Map or a Reduce.
+/// Any step but a convolution.
 std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding);
 
 /// A Reduce whose `combine` is a tally.
 std::unique_ptr<Operation> make_tally(const Kernels& kernels, const plan::Step& step, const ir::Program& term,
                                       const plan::Binding& binding);
+
+/// A Reduce whose `combine` is Op::Dot.
+std::unique_ptr<Operation> make_product(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding);
+
+std::unique_ptr<Operation> make_routine(const plan::Step& step, const ir::Routine& routine,
+                                        const plan::Binding& binding);
 
 /// A convolution's filters in the order that the GEMM reads them.
 struct PackedFilters {

@@ -41,7 +41,7 @@ class LoadedPlan final : public plan::LoadedPlan {
     }
   }
 
-  std::unique_ptr<plan::Runner> bind(const Binding& binding, void* scratch, bool compiled_only) override {
+  std::unique_ptr<plan::Runner> bind(const Binding& binding, void* scratch, int* fault, bool compiled_only) override {
     const auto entered = gpu_.context.enter();
     std::vector<int> numbers;
     std::vector<Tile> tiles;
@@ -55,7 +55,7 @@ class LoadedPlan final : public plan::LoadedPlan {
     const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(texts, tiles);
     std::vector<BoundStep> steps;
     for (int i = 0; i < count_of(numbers); ++i)
-      steps.push_back(bind_step(numbers[i], tiles[i], kernels[i], binding, static_cast<char*>(scratch)));
+      steps.push_back(bind_step(numbers[i], tiles[i], kernels[i], binding, static_cast<char*>(scratch), fault));
     return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches());
   }
 
@@ -86,6 +86,8 @@ class LoadedPlan final : public plan::LoadedPlan {
   int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel,
                       const Binding& binding) const {
     const int64_t rows = binding(product(step.rows)), column_tiles = ceil_div(binding(step.lanes), tile.columns);
+    if (is_product(step.combine))
+      return binding(step.matrices()) * ceil_div(binding(step.matrix_rows()), tile.rows) * column_tiles;
     if (!step.conv) return ceil_div(rows * column_tiles, tile.rows);
     const int64_t row_tiles = ceil_div(rows, tile.rows);
     if (!tile.is_persistent()) return row_tiles * column_tiles;
@@ -95,7 +97,7 @@ class LoadedPlan final : public plan::LoadedPlan {
   }
 
   BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Binding& binding,
-                      char* scratch) {
+                      char* scratch, int* fault) {
     const Step& step = plan_.steps[number];
     std::vector<void*> addresses;
     std::vector<BoundStep::Open> open;
@@ -108,7 +110,7 @@ class LoadedPlan final : public plan::LoadedPlan {
     }
     void* const pixels = addresses.back();
     const Weights weights = step.conv ? weights_for(*step.conv, tile) : Weights();
-    addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get()});
+    addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get(), fault});
 
     Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses,
                   sources_[number].sizes(binding));
@@ -138,6 +140,14 @@ class Backend final : public plan::Backend {
     return std::make_unique<LoadedPlan>(plan, gpu_);
   }
   std::shared_ptr<void> allocate(std::size_t bytes) override { return gpu_.context.allocate(bytes); }
+
+  std::shared_ptr<int> allocate_fault() override {
+    const auto entered = gpu_.context.enter();
+    void* address = nullptr;
+    check(driver().cuMemHostAlloc(&address, sizeof(int), kMappedToDevice), "allocating host memory");
+    *static_cast<int*>(address) = 0;
+    return std::static_pointer_cast<int>(gpu_.context.own(address, driver().cuMemFreeHost));
+  }
 
   void copy(const Tensor& to, const Tensor& from, void* stream) override {
     const auto entered = gpu_.context.enter();

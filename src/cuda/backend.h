@@ -6,7 +6,7 @@
 
 namespace octavo::cuda {
 
-constexpr plan::Options kPlanOptions{.fold_narrow_inputs = true};
+constexpr plan::Options kPlanOptions{.fold_narrow_inputs = true, .has_half = true};
 
 /// Overrides the cost model: picks one of a step's tiles, which come quickest first.
 using TileChooser = std::function<Tile(const plan::Step& step, const std::vector<Tile>& ranked)>;

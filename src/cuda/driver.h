@@ -44,6 +44,7 @@ enum : std::uint8_t {
   kNonBlockingStream = 1,
   kRelaxedCapture = 2,
   kOutOfMemory = 2,
+  kMappedToDevice = 2,
 };
 
 // Exported name and parameters. Device addresses are 64 bits wide, and so are passed as pointers.
@@ -61,6 +62,8 @@ enum : std::uint8_t {
   X(cuCtxPopCurrent_v2, Handle*)                                                                                      \
   X(cuMemAlloc_v2, void**, std::size_t)                                                                               \
   X(cuMemFree_v2, void*)                                                                                              \
+  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                                    \
+  X(cuMemFreeHost, void*)                                                                                             \
   X(cuMemcpyAsync, void*, const void*, std::size_t, Handle)                                                           \
   X(cuModuleLoadData, Handle*, const void*)                                                                           \
   X(cuModuleUnload, Handle)                                                                                           \

@@ -21,9 +21,10 @@ class Runner final : public plan::Runner {
     if (io != io_) point_at(io);
     int capturing = 0;
     check(driver().cuStreamIsCapturing(stream, &capturing), "checking the stream");
-    if (capturing != 0) {
-      // The caller's graph may be replayed after a run at another shape has overwritten what was set up.
-      set_up(stream);
+    // The caller's graph may be replayed after a run at another shape has overwritten what was set up.
+    if (capturing != 0) set_up(stream);
+    // Sizes that depend on data may never come again, so only a second run makes a graph.
+    if (!std::exchange(has_run_, true) || capturing != 0) {
       for (BoundStep& bound : steps_) bound.launch.enqueue(stream, overlap_ && &bound != steps_.data());
       return;
     }
@@ -62,7 +63,7 @@ class Runner final : public plan::Runner {
   }
 
   const DeviceContext& context_;
-  bool overlap_;
+  bool overlap_, has_run_ = false;
   std::vector<BoundStep> setup_, steps_;
   plan::Io io_;
   std::optional<Graph> graph_;

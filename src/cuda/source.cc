@@ -9,8 +9,8 @@ namespace {
 using ir::Op;
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array kNames = {"float", "double",    "signed char",  "unsigned char",
-                                 "int",   "long long", "unsigned char"};
+  constexpr std::array kNames = {"float",     "double",        "signed char", "unsigned char", "int",
+                                 "long long", "unsigned char", "Half",        "short",         "unsigned short"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
@@ -55,14 +55,28 @@ StepSource::StepSource(const plan::Plan& plan, const plan::Step& step)
   if (step.conv) accesses_.push_back(&step.conv->pixels);
 
   text_ = "struct Layer {\n" + alias("Result", step.store.dtype);
-  text_ += step.conv ? print_convolution(*step.conv) : print_loop(candidate_tiles(plan, step, {})[0].columns);
-  text_ += "};\n" + print_program("Body", step.body);
-  if (!step.conv)
-    text_ += step.term ? print_program("Term", *step.term) : "template <int kLanes> using Term = Body<kLanes>;\n";
+  if (step.routine) {
+    text_ += print_routine(*step.routine) + "};\n";
+    return;
+  }
+  text_ += step.conv                   ? print_convolution(*step.conv)
+           : is_product(step.combine)  ? print_product()
+           : step.has_row_reductions() ? print_rows()
+                                       : print_loop(candidate_tiles(plan, step, {})[0].columns);
+  text_ += "};\n" + print_program("Body", step.body, count_of(step.body.lines) - 1);
+  if (step.has_row_reductions()) text_ += print_passes();
+  if (step.conv || step.combine == Op::Dot) return;
+  const int last = !step.term                   ? 0
+                   : step.combine == Op::Attend ? step.term->lines.back().arguments[0]
+                                                : count_of(step.term->lines) - 1;
+  text_ += step.term ? print_program("Term", *step.term, last) : "template <int kLanes> using Term = Body<kLanes>;\n";
 }
 
 std::string StepSource::size(const ir::Dim& dim) {
-  if (dim.is_constant()) return std::to_string(static_cast<int>(dim.sample()));
+  return dim.is_constant() ? std::to_string(static_cast<int>(dim.sample())) : parameter(dim);
+}
+
+std::string StepSource::parameter(const ir::Dim& dim) {
   auto found =
       std::ranges::find_if(parameters_, [&](const Parameter& known) { return !known.is_divisor && known.dim == dim; });
   if (found == parameters_.end()) found = parameters_.insert(found, {dim, false});
@@ -116,6 +130,13 @@ std::string StepSource::expression(const ir::Program& program, int number, bool 
       const int axes = &program == &step_.body ? step_.lane_axis() + 1 : count_of(step_.store.strides);
       return row_address(step_.loads[line.slot], axes, arguments.empty() ? "" : arguments[0]);
     }
+    case Op::RowSum:
+    case Op::RowMax:
+      return fmt::format("rows[{}]", std::ranges::count_if(std::span(program.lines).first(number), ir::is_row_reduction,
+                                                           &ir::Program::Line::op));
+    case Op::Require:
+      return fmt::format("checked(a.address[{}], {}, {})", accesses_.size() + 2, parameter(line.slot),
+                         fmt::join(arguments, ", "));
     case Op::Cast: return fmt::format("scalar::cast<{}>({})", type_name(line.type), arguments[0]);
     default:
       return fmt::format("{}({})", saturated_later ? "__float2int_rn" : fmt::format("scalar::{}", name_of(line.op)),
@@ -132,12 +153,13 @@ std::string StepSource::print_coordinates(bool with_window) {
     }
   };
   split("row", step_.rows, 0);
-  if (with_window) split("position", step_.window, step_.lane_axis() + 1);
+  if (with_window)
+    split("position", step_.combine == Op::Attend ? ir::Dims{step_.window[0]} : step_.window, step_.lane_axis() + 1);
   return text;
 }
 
 // `begin` does what a run of lanes shares, vector loads included; `at` does the rest for one lane.
-std::string StepSource::print_program(std::string_view name, const ir::Program& program) {
+std::string StepSource::print_program(std::string_view name, const ir::Program& program, int last_line) {
   const bool is_body = &program == &step_.body;
   const int lane = step_.lane_axis();
   const std::vector<plan::Variation> variations = plan::variations(step_, program);
@@ -145,7 +167,7 @@ std::string StepSource::print_program(std::string_view name, const ir::Program& 
   for (int axis = 0; axis < count_of(step_.store.strides); ++axis) {
     if (axis != lane) members += fmt::format("  int i{};\n", axis);
   }
-  for (int i = 0; i < count_of(program.lines); ++i) {
+  for (int i = 0; i <= last_line; ++i) {
     const ir::Program::Line& line = program.lines[i];
     const bool is_load = line.op == Op::Load;
     // Packing a result's bytes saturates them anyway.
@@ -175,7 +197,7 @@ std::string StepSource::print_program(std::string_view name, const ir::Program& 
   }
   return fmt::format(R"(template <int kLanes>
 struct {name} {{
-{members}  OCTAVO_DEVICE void begin(const Arguments& a, int row, int position, int i{lane}, int count) {{
+{members}  OCTAVO_DEVICE void begin(const Arguments& a, int row, int position, int i{lane}, int count, const float* rows = nullptr) {{
 {begin}  }}
   OCTAVO_DEVICE {type} at(const Arguments& a, int j, int i{lane}, Layer::Sum sum, const float* constants) const {{
 {at}    return v{result};
@@ -186,8 +208,8 @@ struct {name} {{
 }};
 )",
                      fmt::arg("name", name), fmt::arg("members", members), fmt::arg("lane", lane),
-                     fmt::arg("begin", begin), fmt::arg("type", type_name(program.type())), fmt::arg("at", at),
-                     fmt::arg("result", program.lines.size() - 1), fmt::arg("granule", granule(step_.store)),
+                     fmt::arg("begin", begin), fmt::arg("type", type_name(program.lines[last_line].type)),
+                     fmt::arg("at", at), fmt::arg("result", last_line), fmt::arg("granule", granule(step_.store)),
                      fmt::arg("address", row_address(step_.store, lane + 1)),
                      fmt::arg("stride", size(step_.store.strides[lane])));
 }
@@ -238,6 +260,70 @@ std::string StepSource::print_loop(int lanes) {
                             name_of(step_.combine));
 }
 
+std::string StepSource::print_product() {
+  const int lane = step_.lane_axis();
+  std::string text = alias("Sum", DType::Float32) + getter("int", "rows", size(step_.matrix_rows())) +
+                     getter("int", "window", size(step_.window[0]));
+  if (step_.combine == Op::Attend) {
+    text += constant("kDepth", step_.window[1].sample()) + constant("kWidth", step_.lanes.sample());
+    text += flag("kZeroesMaskedRows", step_.term.value().lines.back().slot != 0);
+  } else {
+    text += getter("int", "columns", size(step_.lanes));
+  }
+  const auto roles =
+      step_.combine == Op::Attend ? std::vector{"", "query", "key", "value"} : std::vector{"left", "right"};
+  for (int number = step_.combine == Op::Attend ? 1 : 0; number < count_of(roles); ++number) {
+    const plan::Access& access = step_.factor(number);
+    const std::string role = roles[number];
+    text += fmt::format("  OCTAVO_DEVICE static const {}* {}(const Arguments& a, int row) {{\n",
+                        type_name(access.dtype), role);
+    for (int axis = 0; axis < lane; ++axis) text += fmt::format("    int i{};\n", axis);
+    text += print_coordinates(false);
+    text += fmt::format("    return {};\n  }}\n", row_address(access, lane));
+    text += getter("int", role + "_lane_stride", size(access.strides[lane]));
+    text += getter("int", role + "_window_stride", size(access.strides[lane + 1]));
+    text += flag(role + "_is_dense_in_window", access.strides[lane + 1] == 1);
+  }
+  return text;
+}
+
+std::string StepSource::print_rows() {
+  int passes = 0;
+  std::string sums = "false";
+  for (const ir::Program::Line& line : step_.body.lines) {
+    if (line.op == Op::RowSum) sums += fmt::format(" || pass == {}", passes);
+    passes += is_row_reduction(line.op) ? 1 : 0;
+  }
+  const int64_t trips = step_.lanes.is_constant() ? ceil_div(step_.lanes.sample(), ir::kRowWays) : kMaxElements;
+  std::string text =
+      alias("Sum", DType::Float32) + constant("kPasses", passes) + constant("kUnroll", trips <= 10 ? trips : 2);
+  text += getter("int", "rows", size(product(step_.rows)));
+  text += getter("int", "lanes", size(step_.lanes));
+  return text + fmt::format("  OCTAVO_DEVICE static constexpr bool is_sum(int pass) {{ return {}; }}\n", sums);
+}
+
+// A pass is the body as far as the argument of one row reduction.
+std::string StepSource::print_passes() {
+  std::string text = "template <int kPass, int kLanes> struct Pass;\n";
+  int pass = 0;
+  for (const ir::Program::Line& line : step_.body.lines) {
+    if (is_row_reduction(line.op))
+      text += print_program(fmt::format("Pass<{}, kLanes>", pass++), step_.body, line.arguments[0]);
+  }
+  return text;
+}
+
+std::string StepSource::print_routine(const ir::Routine& routine) {
+  std::vector<std::string> inputs, sizes;
+  for (const plan::Access& load : step_.loads) inputs.push_back(pointer(load));
+  for (const ir::Dim& dim : routine.sizes) sizes.push_back(size(dim));
+  return alias("Element", routine.type) + constant("kKind", static_cast<int>(routine.kind)) +
+         fmt::format(
+             "  template <class Job>\n  OCTAVO_DEVICE static Job job(const Arguments& a) {{ return {{{{{}}}, {}, "
+             "{{{}}}}}; }}\n",
+             fmt::join(inputs, ", "), pointer(step_.store), fmt::join(sizes, ", "));
+}
+
 std::string StepSource::with_tile(const Tile& tile) const {
   std::string settings = constant("kThreads", tile.threads);
   if (tile.family == Family::Loop) {
@@ -256,7 +342,7 @@ std::string StepSource::with_tile(const Tile& tile) const {
   return fmt::format(
       "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  Divisor size[{}];\n}};\n{}struct Tile "
       "{{\n{}}};\n#include \"{}.cuh\"\n",
-      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 2, parameters_.size() + 1, text_,
+      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 3, parameters_.size() + 1, text_,
       settings, name_of(tile.family));
 }
 

@@ -14,7 +14,8 @@ class StepSource {
 
   /// The kernel's one parameter holds a tensor map (for wgmma), then addresses, then these.
   std::vector<int> sizes(const plan::Binding& binding) const;
-  /// The accesses whose addresses it takes. A convolution's packed weights and corrections follow.
+  /// The accesses whose addresses it takes. A convolution's packed weights and corrections follow, and then
+  /// the place to report a fault.
   const std::vector<const plan::Access*>& accesses() const { return accesses_; }
 
  private:
@@ -24,15 +25,20 @@ class StepSource {
   };
 
   std::string size(const ir::Dim& dim);
+  std::string parameter(const ir::Dim& dim);
   std::string divisor(const ir::Dim& dim);
   std::string pointer(const plan::Access& access);
   std::string row_address(const plan::Access& access, int axes, const std::string& extra = {});
   std::string granule(const plan::Access& access) const;
   std::string expression(const ir::Program& program, int number, bool saturated_later);
-  std::string print_program(std::string_view name, const ir::Program& program);
+  std::string print_program(std::string_view name, const ir::Program& program, int last_line);
   std::string print_coordinates(bool with_window);
   std::string print_convolution(const plan::Convolution& conv);
   std::string print_loop(int lanes);
+  std::string print_product();
+  std::string print_rows();
+  std::string print_passes();
+  std::string print_routine(const ir::Routine& routine);
 
   const plan::Step& step_;
   std::vector<int> constants_;

@@ -28,6 +28,19 @@ Tile loop_tile(const plan::Step& step) {
           .threads = kThreads};
 }
 
+// Its depth is the keys that it takes at a time.
+Tile attention_tile(const plan::Step& step) {
+  const int64_t halves_per_key = round_up(step.window[1].sample(), 16) + round_up(step.lanes.sample(), 16) + 16;
+  const int keys = halves_per_key > 144 ? 32 : 64;
+  return {.family = Family::Attention,
+          .rows = 64,
+          .columns = 128,
+          .threads = 128,
+          .blocks = 3,
+          .depth = keys,
+          .shared_bytes = static_cast<int>(halves_per_key * keys * 4)};
+}
+
 // The limits of the copy engine's im2col mode.
 bool suits_copy_engine(const Convolution& conv) {
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
@@ -43,7 +56,7 @@ class Candidates {
       : conv_(conv), constants_(constants), target_(target) {}
 
   std::vector<Tile> list() {
-    if (!conv_.is_integer()) {
+    if (!uses_tensor_cores(conv_)) {
       add_fp32();
       return tiles_;
     }
@@ -69,7 +82,7 @@ class Candidates {
     for (const auto [rows, columns, threads] :
          {std::array{128, 64, 256}, {64, 64, 256}, {128, 32, 256}, {32, 32, 128}, {128, 16, 128}, {32, 16, 128}}) {
       add({.family = Family::Fp32, .rows = rows, .columns = columns, .threads = threads, .blocks = 2},
-          int64_t{2} * 64 * (rows + 4 + columns));
+          int64_t{2} * 64 * (rows + columns + 8));
     }
   }
 
@@ -117,7 +130,7 @@ class Candidates {
   }
 
   void add_wgmma() {
-    const int64_t padded = round_up(conv_.channels(), 32);
+    const int64_t padded = round_up(channel_bytes(conv_), 32);
     const int depth = round_up(padded, 128) * 3 <= padded * 4 ? 128 : round_up(padded, 64) * 3 <= padded * 4 ? 64 : 32;
     for (const auto [rows, columns, blocks] : {std::array{64, 16, 2},
                                                {64, 32, 2},
@@ -157,7 +170,8 @@ class Candidates {
 }  // namespace
 
 std::string_view name_of(Family family) {
-  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "loop", "tally"};
+  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "loop", "tally",
+                                 "rows",      "product",         "attention",       "routine"};
   return kNames.at(static_cast<std::size_t>(family));
 }
 
@@ -168,9 +182,8 @@ std::string Tile::text() const {
 
 int64_t depth_steps(const Convolution& conv, const Tile& tile) {
   const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1);
-  if (tile.family == Family::Wgmma) return taps * ceil_div(conv.channels(), tile.depth);
-  return ceil_div(taps * (conv.is_integer() ? round_up(conv.channels(), 16) : int64_t{4} * conv.channels()),
-                  tile.depth);
+  if (tile.family == Family::Wgmma) return taps * ceil_div(channel_bytes(conv), tile.depth);
+  return ceil_div(taps * round_up(channel_bytes(conv), uses_tensor_cores(conv) ? 16 : 1), tile.depth);
 }
 
 bool is_pointwise(const Convolution& conv) {
@@ -206,6 +219,19 @@ std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step
              .columns = 8,
              .threads = 1024,
              .shared_bytes = 8 * (tally::kBins + 2) * 4}};
+  if (step.routine)
+    return {
+        {.family = Family::Routine, .rows = 1, .columns = 1, .threads = routines::kLargestTeam, .shared_bytes = 128}};
+  if (step.combine == ir::Op::Dot)
+    return {{.family = Family::Product,
+             .rows = 64,
+             .columns = 64,
+             .threads = 256,
+             .blocks = 2,
+             .shared_bytes = 2 * 64 * (68 + 68)}};
+  if (step.combine == ir::Op::Attend) return {attention_tile(step)};
+  if (step.has_row_reductions())
+    return {{.family = Family::Rows, .rows = 4, .columns = ir::kLongestRow, .threads = 128}};
   if (!step.conv) return {loop_tile(step)};
   return Candidates(*step.conv, count_of(filter_constants(plan, step)), target).list();
 }

@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 /// Each is a file in cuda/kernels.
-enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Loop, Tally };
+enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Loop, Tally, Rows, Product, Attention, Routine };
 
 std::string_view name_of(Family family);
 
@@ -33,6 +33,11 @@ struct Tile {
   std::string text() const;
 };
 
+/// What one filter reads of a pixel.
+inline int64_t channel_bytes(const plan::Convolution& conv) {
+  return int64_t{conv.channels()} * size_of(conv.pixels.dtype);
+}
+inline bool uses_tensor_cores(const plan::Convolution& conv) { return conv.is_integer() || conv.is_half(); }
 /// Steps of `tile.depth` bytes in one sum.
 int64_t depth_steps(const plan::Convolution& conv, const Tile& tile);
 /// Whether a step's rows are its input's pixels, one for one.

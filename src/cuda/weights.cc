@@ -34,10 +34,10 @@ std::array<int, 4> packing_key(const Tile& tile) {
 }
 
 Tensor pack_weights(const Convolution& conv, const Tile& tile) {
-  if (!conv.is_integer()) return pack_floats(conv, tile);
+  if (!uses_tensor_cores(conv)) return pack_floats(conv, tile);
   const bool swizzles = tile.family == Family::Wgmma;
   const int64_t steps = depth_steps(conv, tile), columns = round_up(conv.filters(), tile.columns);
-  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = conv.channels(),
+  const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = channel_bytes(conv),
                 tap_bytes = round_up(channels, swizzles ? tile.depth : 16);
   Tensor packed = zeros(DType::Int8, {columns, steps, tile.depth});
   for (int64_t column = 0; column < columns; ++column) {

@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY", kSuffix = ".npy";
 constexpr std::size_t kMaxHeaderBytes = 4096;
-constexpr std::array<std::string_view, 7> kCodes = {"f4", "f8", "i1", "u1", "i4", "i8", "b1"};  // by DType
+// By DType.
+constexpr std::array<std::string_view, 10> kCodes = {"f4", "f8", "i1", "u1", "i4", "i8", "b1", "f2", "i2", "u2"};
 
 struct ArrayHeader {
   DType dtype = DType::Float32;

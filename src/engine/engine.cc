@@ -1,9 +1,9 @@
 // The public Engine and Context.
 #include "octavo/engine.h"
 
+#include "engine/control_flow.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
-#include "engine/session.h"
 
 namespace octavo {
 namespace {
@@ -21,18 +21,23 @@ Tensor allocate_on_device(const EngineState& state, DType dtype, const Shape& sh
   return {dtype, shape, memory.get(), state.backend->device(), memory};
 }
 
+bool is_on_gpu(const Tensor& tensor) { return tensor.device().is_cuda(); }
+
 // Allocates the outputs beside the inputs, runs, and waits.
-std::vector<Tensor> run_to_completion(const EngineState& state, engine::Session& session,
-                                      const std::vector<Tensor>& inputs) {
-  const bool on_gpu = std::ranges::any_of(inputs, [](const Tensor& input) { return input.device().is_cuda(); });
-  std::vector<Tensor> outputs;
-  for (const Shape& shape : session.output_shapes(engine::shapes_of(inputs))) {
-    const DType dtype = state.outputs[outputs.size()].dtype;
-    outputs.push_back(on_gpu ? allocate_on_device(state, dtype, shape) : Tensor(dtype, shape));
-  }
-  session.run(inputs, outputs, nullptr);
-  if (on_gpu) state.backend->synchronize(nullptr);
+std::vector<Tensor> run_to_completion(engine::Session& session, const std::vector<Tensor>& inputs) {
+  const auto allocate = [&](int, DType dtype, const Shape& shape) {
+    return std::ranges::any_of(inputs, is_on_gpu) ? allocate_on_device(session.engine(), dtype, shape)
+                                                  : Tensor(dtype, shape);
+  };
+  std::vector<Tensor> outputs = engine::run_model(session, inputs, allocate, nullptr);
+  session.synchronize(nullptr);
   return outputs;
+}
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
+  return a.device() == b.device() &&
+         std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
 }
 
 template <class T>
@@ -65,20 +70,46 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 Shapes Context::output_shapes(const Shapes& inputs) {
-  return by_name(state_->engine->outputs, state_->session.output_shapes(in_order(state_->engine->inputs, inputs)));
+  const engine::Session::Bound& bound = state_->session.bind(in_order(state_->engine->inputs, inputs));
+  if (!bound.plan->is_last)
+    fail(
+        "the outputs' shapes depend on the inputs' values; give flat buffers that are large enough, and `run` returns "
+        "the shapes");
+  return by_name(state_->engine->outputs, bound.output_shapes);
 }
 
-void Context::run(const Tensors& inputs, const Tensors& outputs, void* stream) {
-  state_->session.run(typed_inputs(*state_->engine, inputs), in_order(state_->engine->outputs, outputs, "output"),
-                      stream);
+Shapes Context::run(const Tensors& given_inputs, const Tensors& given_outputs, void* stream) {
+  const std::vector<TensorInfo>& declared = state_->engine->outputs;
+  const std::vector<Tensor> inputs = typed_inputs(*state_->engine, given_inputs),
+                            outputs = in_order(declared, given_outputs, "output");
+  const auto lend = [&](int i, DType dtype, const Shape& shape) {
+    const Tensor& output = outputs[i];
+    const bool fits =
+        output.shape() == shape || (output.shape().size() == 1 && output.elements() >= element_count(shape));
+    if (output.dtype() != dtype || !fits) {
+      fail("output '{}' must be {} {}, but is {} {}", declared[i].name, name_of(dtype), format_shape(shape),
+           name_of(output.dtype()), format_shape(output.shape()));
+    }
+    const auto overlaps = [&](const Tensor& other) { return overlap(other, output); };
+    if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(std::span(outputs).first(i), overlaps))
+      fail("output '{}' shares memory with another input or output; give it its own", declared[i].name);
+    return Tensor(dtype, shape, output.data(), output.device());
+  };
+  state_->session.check_faults();
+  const std::vector<Tensor> results = engine::run_model(state_->session, inputs, lend, stream);
+  if (!std::ranges::all_of(inputs, is_on_gpu) || !std::ranges::all_of(outputs, is_on_gpu)) synchronize(stream);
+  return by_name(declared, engine::shapes_of(results));
 }
 
-void Context::synchronize(void* stream) { state_->engine->backend->synchronize(stream); }
+void Context::synchronize(void* stream) { state_->session.synchronize(stream); }
 
 std::vector<StepTime> Context::profile(const Tensors& inputs) {
-  const std::vector<Tensor> typed = typed_inputs(*state_->engine, inputs);
-  const std::vector<Tensor> outputs = run_to_completion(*state_->engine, state_->session, typed);
-  return state_->session.profile();
+  std::vector<StepTime> times;
+  const std::unique_ptr<engine::Session, void (*)(engine::Session*)> timing(
+      &state_->session, [](engine::Session* session) { session->profile = nullptr; });
+  timing->profile = &times;
+  run_to_completion(*timing, typed_inputs(*state_->engine, inputs));
+  return times;
 }
 
 std::size_t Context::scratch_bytes() const { return state_->session.scratch_bytes(); }
@@ -90,16 +121,21 @@ std::string Engine::report() const { return to_text(state_->report()); }
 Shapes Engine::usual_shapes() const { return state_->file.usual_shapes; }
 
 Shapes Engine::largest_output_shapes() const {
-  Context measuring = context();
+  std::vector<Shapes> corners;
+  for (const Profile& profile : state_->file.profiles)
+    corners.push_back(engine::corner_of(profile, &ShapeRange::largest));
+  if (std::ranges::all_of(inputs(), engine::is_fixed)) corners = {usual_shapes()};
+  engine::Session measuring(*state_);
   Shapes largest;
-  for (const Profile& profile : state_->file.profiles) {
-    for (const auto& [name, shape] : measuring.output_shapes(engine::corner_of(profile, &ShapeRange::largest))) {
+  for (const Shapes& corner : corners) {
+    const engine::Session::Bound& stage = measuring.bind(in_order(inputs(), corner));
+    if (!stage.plan->is_last) return {};
+    for (const auto& [name, shape] : by_name(outputs(), stage.output_shapes)) {
       Shape& bound = largest.try_emplace(name, shape).first->second;
       std::ranges::transform(bound, shape, bound.begin(), [](int64_t a, int64_t b) { return std::max(a, b); });
     }
   }
-  const bool fixed = std::ranges::all_of(inputs(), engine::is_fixed);
-  return fixed ? measuring.output_shapes(usual_shapes()) : largest;
+  return largest;
 }
 
 Device Engine::device() const { return state_->backend->device(); }
@@ -113,7 +149,7 @@ Tensor Engine::to_host(const Tensor& tensor) const { return copied(*state_, {ten
 Tensors Engine::run(const Tensors& inputs) const {
   const std::vector<Tensor> typed = typed_inputs(*state_, inputs);
   std::unique_ptr<engine::Session> session = state_->borrow();
-  const std::vector<Tensor> outputs = run_to_completion(*state_, *session, typed);
+  const std::vector<Tensor> outputs = run_to_completion(*session, typed);
   state_->give_back(std::move(session));
   return by_name(state_->outputs, outputs);
 }
@@ -148,7 +184,7 @@ Engine deserialize(std::string_view bytes, const LoadOptions& options) {
   if (device.is_cuda() && !state->file.kernels.empty() && !cuda::problem_with_compiler().empty()) {
     // The stored kernels are all there is, so find out now whether they are this release's.
     std::unique_ptr<engine::Session> session = state->borrow();
-    session->prepare(in_order(state->inputs, state->file.usual_shapes));
+    session->make_ready(session->bind(in_order(state->inputs, state->file.usual_shapes)), nullptr);
     state->give_back(std::move(session));
   }
   return Engine(state);

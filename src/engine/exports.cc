@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "engine/state.h"
-#include "model/normalise.h"
+#include "model/order.h"
 
 namespace octavo {
 namespace {
@@ -50,7 +50,7 @@ void Engine::export_onnx(const fs::path& path, bool is_signed) const {
     make_signed(*model.mutable_graph());
     model::remove_unused(*model.mutable_graph());
   }
-  write_file(path, model::serialize(model));
+  model::write(path, std::move(model));
 }
 
 void Engine::export_tensorrt_cache(const fs::path& path) const {

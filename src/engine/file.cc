@@ -12,6 +12,8 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x89OCTAVO\n";
 
+constexpr std::array<std::string_view, 3> kHalfUses = {"none", "attention", "products"};
+
 struct Header {
   std::array<char, 8> magic;
   std::uint32_t version;
@@ -39,8 +41,17 @@ EngineFile from_payload(const Json& index, std::string_view blobs) {
   };
   EngineFile file;
   file.model = model::parse(take(index.at("model")));
+  const Json& weights = index.at("weights");
+  if (count_of(weights) > file.model.graph().initializer_size()) fail_damaged();
+  for (int i = 0; i < count_of(weights); ++i) {
+    if (!weights[i].is_null())
+      file.model.mutable_graph()->mutable_initializer(i)->mutable_raw_data()->assign(take(weights[i]));
+  }
   for (const auto& [key, size] : index.at("kernels").items()) file.kernels[key] = take(size);
   file.built_for_gpu = index.at("device") == "cuda";
+  file.half =
+      static_cast<HalfUse>(std::ranges::find(kHalfUses, index.at("half").get<std::string>()) - kHalfUses.begin());
+  file.fp32_tensors = index.at("fp32_tensors").get<std::set<std::string>>();
   file.usual_shapes = index.at("usual_shapes").get<Shapes>();
   file.report = index.at("report");
   file.scales = index.at("scales").get<std::map<std::string, float>>();
@@ -73,20 +84,32 @@ bool is_engine(std::string_view first_bytes) {
 }
 
 std::string serialize(const EngineFile& file) {
-  const std::string model = model::serialize(file.model);
+  const bool is_large = model::is_too_large_for_one_file(file.model);
+  const std::string model =
+      is_large ? model::serialize(model::without_raw_weights(file.model)) : model::serialize(file.model);
   Json index = {{"device", file.built_for_gpu ? "cuda" : "cpu"},
+                {"half", kHalfUses.at(static_cast<std::size_t>(file.half))},
+                {"fp32_tensors", file.fp32_tensors},
                 {"profiles", to_json(file.profiles)},
                 {"usual_shapes", file.usual_shapes},
                 {"report", file.report},
                 {"scales", file.scales},
                 {"model", model.size()},
+                {"weights", Json::array()},
                 {"kernels", Json::object()}};
-  for (const auto& [key, image] : file.kernels) index["kernels"][key] = image.size();
+  std::vector<std::string_view> blobs = {model};
+  for (const onnx::TensorProto& tensor : file.model.graph().initializer()) {
+    if (is_large)
+      index["weights"].push_back(tensor.has_raw_data() ? Json(blobs.emplace_back(tensor.raw_data()).size()) : Json());
+  }
+  for (const auto& [key, image] : file.kernels) index["kernels"][key] = blobs.emplace_back(image).size();
   const std::string text = to_text(index);
 
   std::string bytes(sizeof(Header), '\0');
-  bytes.append(text).append(model);
-  for (const auto& [key, image] : file.kernels) bytes += image;
+  bytes.reserve(
+      std::transform_reduce(blobs.begin(), blobs.end(), bytes.size() + text.size(), std::plus{}, std::ranges::size));
+  bytes += text;
+  for (const std::string_view blob : blobs) bytes += blob;
   Header header{{}, kFormatVersion, static_cast<std::uint32_t>(text.size()), bytes.size() - sizeof(Header), {}};
   std::ranges::copy(kMagic, header.magic.begin());
   std::ranges::copy(digest(std::string_view(bytes).substr(sizeof header)), header.checksum.begin());

@@ -1,15 +1,14 @@
 #include "engine/session.h"
 
+#include <atomic>
+#include <bit>
+
+#include "ir/faults.h"
+
 namespace octavo::engine {
 namespace {
 
 constexpr std::size_t kMostShapes = 16;
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
-  return a.device() == b.device() &&
-         std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
-}
 
 }  // namespace
 
@@ -19,45 +18,63 @@ std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
   return shapes;
 }
 
-Session::Bound& Session::bound_for(const std::vector<Shape>& input_shapes) {
-  if (const auto known = std::ranges::find(bound_, input_shapes, &Bound::input_shapes); known != bound_.end()) {
-    bound_.splice(bound_.begin(), bound_, known);
-    return bound_.front();
+Session::Bound& Session::bind(lower::Place first, const std::vector<lower::Given>& given, const lower::Read& read) {
+  std::list<Bound>& known = bound_[first];
+  const auto found = std::ranges::find_if(known, [&](const Bound& bound) {
+    if (!std::ranges::equal(bound.input_shapes, given, {}, {}, &lower::Given::shape)) return false;
+    const bool shapes_say_all =
+        first == engine_.start() && bound.plan->is_last && bound.plan->plan.graph.read_inputs.empty();
+    return shapes_say_all || bound.plan->match(given, read) == bound.binding.sizes;
+  });
+  if (found != known.end()) {
+    known.splice(known.begin(), known, found);
+    return known.front();
   }
-  auto [compiled, sizes] = engine_.plan_for(input_shapes);
-  const plan::Binding binding(compiled->plan, std::move(sizes));
-  std::vector<Shape> output_shapes;
+  auto [compiled, sizes] = engine_.plan_for(first, given, read);
+  Bound bound{{}, {}, compiled, {compiled->plan, std::move(sizes)}, nullptr};
+  std::ranges::transform(given, std::back_inserter(bound.input_shapes), &lower::Given::shape);
   for (const ir::ValueId id : compiled->plan.graph.outputs)
-    output_shapes.push_back(binding(compiled->plan.graph[id].shape));
-  if (bound_.size() == kMostShapes) bound_.pop_back();
-  return bound_.emplace_front(Bound{input_shapes, std::move(output_shapes), std::move(compiled), binding, nullptr});
+    bound.output_shapes.push_back(bound.binding(compiled->plan.graph[id].shape));
+  // Sizes that depend on data change from run to run, and are not worth new kernels.
+  bound.is_expected = first != engine_.start() || engine_.expects(bound.input_shapes);
+  if (known.size() == kMostShapes) known.pop_back();
+  return known.emplace_front(std::move(bound));
 }
 
-const std::vector<Shape>& Session::output_shapes(const std::vector<Shape>& input_shapes) {
-  return bound_for(input_shapes).output_shapes;
-}
-
-void Session::grow(Memory& memory, std::size_t bytes) {
-  if (memory.data && memory.bytes >= bytes) return;
-  memory = {};
-  memory = {engine_.backend->allocate(bytes), bytes};
+Session::Bound& Session::bind(const std::vector<Shape>& input_shapes) {
+  return bind(engine_.start(), lower::as_given(engine_.inputs, input_shapes), {});
 }
 
 void Session::make_ready(Bound& bound, void* stream) {
   if (!bound.runner) {
-    if (std::cmp_greater(bound.binding.scratch_bytes, scratch_.bytes)) {
-      for (Bound& other : bound_) other.runner.reset();
+    if (const auto needed = static_cast<std::size_t>(bound.binding.scratch_bytes);
+        !scratch_.data || needed > scratch_.bytes) {
+      for (auto& [place, known] : bound_) {
+        for (Bound& other : known) other.runner.reset();
+      }
+      scratch_ = {};
+      scratch_ = {engine_.backend->allocate(needed), needed};
     }
     set_up_for_ = nullptr;
-    grow(scratch_, bound.binding.scratch_bytes);
-    bound.runner = bound.plan->loaded->bind(bound.binding, scratch_.data.get(), engine_.expects(bound.input_shapes));
+    bound.runner = bound.plan->loaded->bind(bound.binding, scratch_.data.get(), fault_.get(), bound.is_expected);
   }
-  if (set_up_for_ != bound.runner.get()) bound.runner->set_up(stream);
+  if (std::exchange(set_up_for_, nullptr) != bound.runner.get()) bound.runner->set_up(stream);
   set_up_for_ = bound.runner.get();
 }
 
+Tensor Session::borrow(DType dtype, const Shape& shape) {
+  const std::size_t bytes = std::bit_ceil(static_cast<std::size_t>(element_count(shape) * size_of(dtype)) | 255);
+  std::vector<std::shared_ptr<void>>& spare = spare_[bytes];
+  if (spare.empty()) spare.push_back(engine_.backend->allocate(bytes));
+  const std::shared_ptr<void> block = std::move(spare.back());
+  spare.pop_back();
+  return {dtype, shape, block.get(), engine_.backend->device(), {nullptr, [block, &spare](void*) {
+                                                                   spare.push_back(block);
+                                                                 }}};
+}
+
 // The tensor itself, or a stand-in for it on the device.
-Tensor Session::usable_by_kernels(const Tensor& tensor, const std::string& name, std::size_t slot) {
+Tensor Session::usable_by_kernels(const Tensor& tensor, const std::string& name) {
   const Device device = engine_.backend->device();
   if (tensor.device().is_cuda() && tensor.device() != device) {
     fail("'{}' is on {}, but the engine runs on {}; move it, or load the engine there", name, tensor.device().name(),
@@ -66,44 +83,49 @@ Tensor Session::usable_by_kernels(const Tensor& tensor, const std::string& name,
   if (tensor.data() == nullptr && tensor.elements() > 0) fail("'{}' has no memory", name);
   const std::uintptr_t alignment = device.is_cuda() ? 16 : size_of(tensor.dtype());
   if (tensor.device() == device && reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0) return tensor;
-  staging_.resize(engine_.inputs.size() + engine_.outputs.size());
-  grow(staging_[slot], tensor.bytes());
-  return {tensor.dtype(), tensor.shape(), staging_[slot].data.get(), device};
+  return borrow(tensor.dtype(), tensor.shape());
 }
 
-void Session::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, void* stream) {
-  Bound& bound = bound_for(shapes_of(inputs));
+void Session::run(Bound& bound, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, void* stream) {
   plan::Backend& backend = *engine_.backend;
-  std::vector<Tensor> results;
+  std::vector<Tensor> usable;
   io_.outputs.clear();
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const TensorInfo& info = engine_.outputs[i];
-    if (outputs[i].dtype() != info.dtype || outputs[i].shape() != bound.output_shapes[i]) {
-      fail("output '{}' must be {} {}, but is {} {}", info.name, name_of(info.dtype),
-           format_shape(bound.output_shapes[i]), name_of(outputs[i].dtype()), format_shape(outputs[i].shape()));
-    }
-    const auto overlaps = [&](const Tensor& other) { return overlap(other, outputs[i]); };
-    if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(std::span(outputs).first(i), overlaps)) {
-      fail("output '{}' shares memory with another input or output; give it its own", info.name);
-    }
-    io_.outputs.push_back(results.emplace_back(usable_by_kernels(outputs[i], info.name, inputs.size() + i)).data());
-  }
   io_.inputs.clear();
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    io_.outputs.push_back(usable.emplace_back(usable_by_kernels(outputs[i], bound.plan->outputs[i])).data());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor usable = usable_by_kernels(inputs[i], engine_.inputs[i].name, i);
-    if (usable.data() != inputs[i].data()) backend.copy(usable, inputs[i], stream);
-    io_.inputs.push_back(usable.data());
+    io_.inputs.push_back(usable.emplace_back(usable_by_kernels(inputs[i], bound.plan->inputs[i])).data());
+    if (usable.back().data() != inputs[i].data()) backend.copy(usable.back(), inputs[i], stream);
   }
 
   make_ready(bound, stream);
   bound.runner->run(io_, stream);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (results[i].data() != outputs[i].data()) backend.copy(outputs[i], results[i], stream);
+    if (usable[i].data() != outputs[i].data()) backend.copy(outputs[i], usable[i], stream);
   }
-  const auto on_host = [](const Tensor& tensor) { return !tensor.device().is_cuda(); };
-  if (std::ranges::any_of(inputs, on_host) || std::ranges::any_of(outputs, on_host)) backend.synchronize(stream);
+  if (profile != nullptr) {
+    synchronize(stream);
+    std::ranges::move(bound.runner->profile(io_), std::back_inserter(*profile));
+  }
+  // In reverse, so that the next run borrows the same blocks for the same tensors.
+  while (!usable.empty()) usable.pop_back();
 }
 
-std::vector<StepTime> Session::profile() { return bound_.front().runner->profile(io_); }
+Tensor Session::on_host(const Tensor& tensor, void* stream) {
+  if (!tensor.device().is_cuda()) return tensor;
+  Tensor host(tensor.dtype(), tensor.shape());
+  engine_.backend->copy(host, tensor, stream);
+  synchronize(stream);
+  return host;
+}
+
+void Session::synchronize(void* stream) {
+  engine_.backend->synchronize(stream);
+  check_faults();
+}
+
+void Session::check_faults() {
+  if (const int code = std::atomic_ref(*fault_).exchange(0); code != 0) ir::raise_fault(code);
+}
 
 }  // namespace octavo::engine

@@ -4,6 +4,8 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "ir/faults.h"
+
 namespace octavo::ir {
 namespace {
 
@@ -94,8 +96,19 @@ ScalarFunction scalar_function(Op op, DType result, DType operand) {
 
 std::string_view name_of(Op op) {
 #define OCTAVO_NAME(name, function, domain) #function,
-  constexpr std::array kNames = {
-      "literal", "size", "index", "load", "sum", "extremes", "histogram", "cast", OCTAVO_ARITHMETIC(OCTAVO_NAME)};
+  constexpr std::array kNames = {"literal",
+                                 "size",
+                                 "index",
+                                 "load",
+                                 "sum",
+                                 "extremes",
+                                 "histogram",
+                                 "dot",
+                                 "attend",
+                                 "row_sum",
+                                 "row_max",
+                                 "cast",
+                                 OCTAVO_ARITHMETIC(OCTAVO_NAME)};
 #undef OCTAVO_NAME
   return kNames.at(static_cast<std::size_t>(op));
 }
@@ -111,6 +124,10 @@ Expr::Expr(const Dim& size)
 Expr Expr::make(const Instruction& instruction, std::vector<Expr> arguments) {
   if (instruction.op == Op::Size && instruction.size.is_constant()) {
     return literal(instruction.type, Scalar::of(instruction.type, instruction.size.sample()));
+  }
+  if (instruction.op == Op::Require && arguments[0].number()) {
+    if (arguments[0].number() == 0) raise_fault(instruction.slot);
+    return arguments[1];
   }
   if (is_arithmetic(instruction.op)) {
     for (const auto simplify : {folded, without_identity, combined_sizes}) {
@@ -157,6 +174,10 @@ Expr apply(Op op, std::vector<Expr> arguments) {
   return Expr::make({op, gives_int32(op) ? DType::Int32 : type}, std::move(arguments));
 }
 
+Expr require(const Expr& condition, const Expr& value, const std::string& message) {
+  return Expr::make({Op::Require, value->type, fault_code(message)}, {cast(condition, DType::Int32), value});
+}
+
 Expr rewrite(const Expr& root, const std::function<Expr(const Expr&)>& replace) {
   std::unordered_map<const void*, Expr> done;
   for_each_node(root, [&](const Expr& node) {
@@ -188,6 +209,15 @@ bool any_node(const Expr& root, const std::function<bool(const Expr&)>& test) {
   bool found = false;
   for_each_node(root, [&](const Expr& node) { found = found || test(node); });
   return found;
+}
+
+bool same(const Expr& a, const Expr& b) {
+  const Program both(Expr::make({Op::Dot}, {a, b}));
+  return both.lines.back().arguments[0] == both.lines.back().arguments[1];
+}
+
+bool uses_axis(const Expr& root, int axis) {
+  return any_node(root, [&](const Expr& node) { return node->op == Op::Index && node->slot == axis; });
 }
 
 Expr substitute(const Expr& root, const Index& index) {

@@ -50,7 +50,7 @@ std::string_view name_of(Op op);
 struct Instruction {
   Op op = Op::Literal;
   DType type = DType::Float32;
-  int slot = 0;  ///< the axis of an Index; what a Load reads
+  int slot = 0;  ///< the axis of an Index or a row reduction; what a Load reads; the fault of a Require
   Scalar literal = {};
   Dim size = {};
 };
@@ -116,11 +116,17 @@ inline Expr max(const Expr& a, const Expr& b) { return apply(Op::Max, {a, b}); }
 inline Expr clamp(const Expr& x, const Expr& low, const Expr& high) { return min(max(x, low), high); }
 inline Expr select(const Expr& condition, const Expr& a, const Expr& b) { return apply(Op::Select, {condition, a, b}); }
 
+/// `value`; but wherever `condition` is 0, the run fails with `message`.
+Expr require(const Expr& condition, const Expr& value, const std::string& message);
+
 /// Rebuilds `root` from the leaves up. `replace` sees each node with its new arguments, and may return nothing.
 Expr rewrite(const Expr& root, const std::function<Expr(const Expr&)>& replace);
 /// Calls `visitor` once for each node, arguments first.
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visitor);
 bool any_node(const Expr& root, const std::function<bool(const Expr&)>& test);
+/// Whether both compute the same thing in the same way.
+bool same(const Expr& a, const Expr& b);
+bool uses_axis(const Expr& root, int axis);
 /// Puts `index[axis]` for each Index.
 Expr substitute(const Expr& root, const Index& index);
 

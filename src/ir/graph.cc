@@ -14,11 +14,29 @@ std::vector<Expr> Value::loads() const {
   return found;
 }
 
+int Value::row_axis() const {
+  int axis = -1;
+  for_each_node(body, [&](const Expr& node) { axis = is_row_reduction(node->op) ? node->slot : axis; });
+  return axis;
+}
+
+void Value::redirect(ValueId from, ValueId to) {
+  if (auto* conv = std::get_if<Conv>(&primitive); conv != nullptr && conv->input == from) conv->input = to;
+  if (auto* routine = std::get_if<Routine>(&primitive)) std::ranges::replace(routine->inputs, from, to);
+  transform([&](const Expr& root) {
+    return rewrite(root, [&](const Expr& node) {
+      return node->op == Op::Load && node->slot == from ? Expr::make({Op::Load, node->type, to}, node.arguments())
+                                                        : Expr();
+    });
+  });
+}
+
 std::vector<ValueId> Value::operands() const {
   std::vector<ValueId> ids;
   if (const auto* conv = as<Conv>()) ids = {conv->input};
   if (const auto* reshape = as<Reshape>()) ids = {reshape->input};
   if (const auto* concat = as<Concat>()) ids = concat->parts;
+  if (const auto* routine = as<Routine>()) ids = routine->inputs;
   for (const Expr& load : loads()) ids.push_back(load->slot);
   std::unordered_set<ValueId> seen;
   std::erase_if(ids, [&](ValueId id) { return !seen.insert(id).second; });
@@ -82,7 +100,17 @@ std::vector<ValueId> Graph::schedule(const std::vector<ValueId>& roots,
   return order;
 }
 
-std::optional<Sizes> Graph::match(const std::vector<Shape>& input_shapes) const {
+std::unordered_map<ValueId, std::set<ValueId>> Graph::readers() const {
+  std::unordered_map<ValueId, std::set<ValueId>> all;
+  for (const ValueId id : schedule(outputs)) {
+    for (const ValueId operand : values[id].operands()) all[operand].insert(id);
+  }
+  for (const ValueId id : outputs) all[id].insert(kCaller);
+  return all;
+}
+
+std::optional<Sizes> Graph::match(const std::vector<Shape>& input_shapes,
+                                  const std::function<Tensor(int input)>& read) const {
   Sizes sizes;  // symbols are numbered in the order of the inputs' axes
   for (int i = 0; i < count_of(inputs); ++i) {
     const Dims& dims = values[inputs[i]].shape;
@@ -95,7 +123,22 @@ std::optional<Sizes> Graph::match(const std::vector<Shape>& input_shapes) const 
       }
     }
   }
+  for (const auto& [input, sample] : read_inputs) {
+    if (!read || input_shapes[input] != sample.shape()) return std::nullopt;
+    const Tensor given = read(input);
+    for (int64_t i = 0; i < given.elements(); ++i) {
+      const Scalar value = read_element(given, i);
+      if (ReadInput::can_vary(sample, i) ? !ReadInput::can_vary(given, i) : value.bits != read_element(sample, i).bits)
+        return std::nullopt;
+      sizes.push_back(value.to<int64_t>(compute_type(given.dtype())));
+    }
+  }
   return guards.hold(sizes) ? std::optional(sizes) : std::nullopt;
+}
+
+bool ReadInput::can_vary(const Tensor& tensor, int64_t element) {
+  const auto value = read_element(tensor, element).to<int64_t>(compute_type(tensor.dtype()));
+  return !is_float(tensor.dtype()) && value >= 0 && value < kMaxElements;
 }
 
 int reduction_ways(const Dims& window) {

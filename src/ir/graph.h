@@ -3,9 +3,12 @@
 
 #include <array>
 #include <deque>
+#include <set>
+#include <unordered_map>
 #include <variant>
 
 #include "ir/expr.h"
+#include "ir/routines.h"
 
 namespace octavo::ir {
 
@@ -28,7 +31,7 @@ struct Reduce {
 };
 
 /// A 2-D convolution of an NCHW input with constant weights. It hands `body` the sum: in FP32, by FMAs in the order
-/// of the weights; for 8-bit operands, exactly, in 32 bits.
+/// of the weights; for 8-bit operands, exactly, in 32 bits; for FP16 ones, in FP32 in any order.
 struct Conv {
   ValueId input = 0;
   Tensor weights;             ///< [filters, height, width, channels of a group]
@@ -43,6 +46,7 @@ struct Conv {
   /// That one filter reads.
   int channels() const { return static_cast<int>(weights.shape()[3]); }
   bool is_integer() const { return weights.dtype() == DType::Int8; }
+  bool is_half() const { return weights.dtype() == DType::Float16; }
   bool is_padded() const { return pad_before != std::array{0, 0} || pad_after != std::array{0, 0}; }
 };
 
@@ -55,13 +59,23 @@ struct Reshape {
   ValueId input;
 };
 
+/// One of the algorithms in routines.h.
+struct Routine {
+  routines::Kind kind;
+  std::vector<ValueId> inputs;
+  Dims sizes;
+  Dim tasks = 1;
+  DType type = DType::Float32;  ///< of the first input
+};
+
 /// A tensor and the primitive that computes it.
 struct Value {
   std::string name;  ///< of the ONNX node, for messages and profiles
   DType dtype = DType::Float32;
   Dims shape;
-  std::variant<Input, Constant, Map, Reduce, Conv, Concat, Reshape> primitive;
-  Expr body = {};  ///< for Map, Reduce and Conv
+  std::variant<Input, Constant, Map, Reduce, Conv, Concat, Reshape, Routine> primitive;
+  Expr body = {};           ///< for Map, Reduce and Conv
+  bool needs_fp32 = false;  ///< its values were seen to leave the range of FP16
 
   int rank() const { return count_of(shape); }
   template <class Primitive>
@@ -73,17 +87,36 @@ struct Value {
     return std::holds_alternative<Primitive>(primitive);
   }
 
+  /// Whether it is a Reduce whose `combine` is `op`.
+  bool reduces_by(Op op) const { return is<Reduce>() && as<Reduce>()->combine == op; }
+
+  bool is_product() const { return reduces_by(Op::Dot) || reduces_by(Op::Attend); }
+  /// The axis of its row reductions; -1 if it has none.
+  int row_axis() const;
+
   /// The Loads in the body and in a Reduce's term.
   std::vector<Expr> loads() const;
   /// What it reads, each once.
   std::vector<ValueId> operands() const;
+  /// Reads `to` wherever it read `from`.
+  void redirect(ValueId from, ValueId to);
   /// Applies `change` to the body and to a Reduce's term.
   void transform(const std::function<Expr(const Expr&)>& change);
+};
+
+/// An input whose values the lowering looked at. Its elements are symbols too, numbered after the inputs' sizes.
+struct ReadInput {
+  int input;
+  Tensor sample;
+
+  /// Whether the element may change from run to run, as a size may. Others are fixed at their sample.
+  static bool can_vary(const Tensor& tensor, int64_t element);
 };
 
 struct Graph {
   std::deque<Value> values;  ///< in no particular order; references stay valid as it grows
   std::vector<ValueId> inputs, outputs;
+  std::vector<ReadInput> read_inputs;
   Guards guards;
 
   const Value& operator[](ValueId id) const { return values[id]; }
@@ -99,8 +132,13 @@ struct Graph {
   std::vector<ValueId> schedule(const std::vector<ValueId>& roots,
                                 const std::function<bool(ValueId)>& known = {}) const;
 
-  /// The symbols' values for inputs of these shapes, if the graph is right for them.
-  std::optional<Sizes> match(const std::vector<Shape>& input_shapes) const;
+  /// The symbols' values for inputs of these shapes, if the graph is right for them. `read` gives the `read_inputs`.
+  std::optional<Sizes> match(const std::vector<Shape>& input_shapes,
+                             const std::function<Tensor(int input)>& read = {}) const;
+
+  /// The values that the outputs need, by what they read. The caller counts as kCaller.
+  std::unordered_map<ValueId, std::set<ValueId>> readers() const;
+  static constexpr ValueId kCaller = -1;
 
   /// A listing, for debugging.
   std::string text() const;

@@ -9,37 +9,52 @@
 namespace octavo::ir {
 
 // Name, function, and the types that it takes.
-#define OCTAVO_ARITHMETIC(X)    \
-  X(Add, add, Any)              \
-  X(Sub, sub, Any)              \
-  X(Mul, mul, Any)              \
-  X(Div, div, Any)              \
-  X(Rem, rem, Any)              \
-  X(Min, min, Any)              \
-  X(Max, max, Any)              \
-  X(Neg, neg, Any)              \
-  X(Abs, abs, Any)              \
-  X(Less, less, Any)            \
-  X(LessEqual, less_equal, Any) \
-  X(Equal, equal, Any)          \
-  X(Select, select, Any)        \
-  X(BitAnd, bit_and, Integers)  \
-  X(BitOr, bit_or, Integers)    \
-  X(BitXor, bit_xor, Integers)  \
-  X(Fma, fma, Floats)           \
-  X(Floor, floor, Floats)       \
-  X(Ceil, ceil, Floats)         \
-  X(Round, round, Floats)       \
-  X(Sqrt, sqrt, Floats)         \
-  X(ToUInt8, to_uint8, Floats)  \
-  X(ToInt8, to_int8, Floats)    \
-  X(Exp, exp, Floats)           \
-  X(Log, log, Floats)           \
-  X(Pow, pow, Floats)           \
-  X(Sin, sin, Floats)           \
-  X(Cos, cos, Floats)           \
-  X(Tanh, tanh, Floats)         \
-  X(Erf, erf, Floats)           \
+#define OCTAVO_ARITHMETIC(X)           \
+  X(Add, add, Any)                     \
+  X(Sub, sub, Any)                     \
+  X(Mul, mul, Any)                     \
+  X(Div, div, Any)                     \
+  X(Rem, rem, Any)                     \
+  X(Min, min, Any)                     \
+  X(Max, max, Any)                     \
+  X(Neg, neg, Any)                     \
+  X(Abs, abs, Any)                     \
+  X(Less, less, Any)                   \
+  X(LessEqual, less_equal, Any)        \
+  X(Equal, equal, Any)                 \
+  X(Select, select, Any)               \
+  X(Require, require, Any)             \
+  X(ShiftLeft, shift_left, Integers)   \
+  X(ShiftRight, shift_right, Integers) \
+  X(BitAnd, bit_and, Integers)         \
+  X(BitOr, bit_or, Integers)           \
+  X(BitXor, bit_xor, Integers)         \
+  X(Fma, fma, Floats)                  \
+  X(Floor, floor, Floats)              \
+  X(Ceil, ceil, Floats)                \
+  X(Round, round, Floats)              \
+  X(Sqrt, sqrt, Floats)                \
+  X(ToUInt8, to_uint8, Floats)         \
+  X(ToInt8, to_int8, Floats)           \
+  X(ToHalf, to_half, Floats)           \
+  X(Exp, exp, Floats)                  \
+  X(Expm1, expm1, Floats)              \
+  X(Log1p, log1p, Floats)              \
+  X(Tan, tan, Floats)                  \
+  X(Asin, asin, Floats)                \
+  X(Acos, acos, Floats)                \
+  X(Atan, atan, Floats)                \
+  X(Sinh, sinh, Floats)                \
+  X(Cosh, cosh, Floats)                \
+  X(Asinh, asinh, Floats)              \
+  X(Acosh, acosh, Floats)              \
+  X(Atanh, atanh, Floats)              \
+  X(Log, log, Floats)                  \
+  X(Pow, pow, Floats)                  \
+  X(Sin, sin, Floats)                  \
+  X(Cos, cos, Floats)                  \
+  X(Tanh, tanh, Floats)                \
+  X(Erf, erf, Floats)                  \
   X(Sigmoid, sigmoid, Floats)
 
 enum class Op : std::uint8_t {
@@ -50,6 +65,10 @@ enum class Op : std::uint8_t {
   Accumulator,  ///< the sum that a Conv or Reduce hands to its body
   Extremes,     ///< a Reduce that adds to the statistics of tally.h, which are its output as [words, channels]
   Histogram,    ///< the same, with counts
+  Dot,          ///< a Reduce and its term (left, right): a matrix product of two Loads, by FMAs in order
+  Attend,       ///< a Reduce and its term (score, query, key, value): see plan/attention.cc
+  RowSum,       ///< the sum of its argument along the whole of one axis of a Map
+  RowMax,
   Cast,
 #define OCTAVO_ENUMERATE(name, function, domain) name,
   OCTAVO_ARITHMETIC(OCTAVO_ENUMERATE)
@@ -57,13 +76,21 @@ enum class Op : std::uint8_t {
 };
 
 constexpr bool is_tally(Op op) { return op == Op::Extremes || op == Op::Histogram; }
+constexpr bool is_product(Op op) { return op == Op::Dot || op == Op::Attend; }
+constexpr bool is_row_reduction(Op op) { return op == Op::RowSum || op == Op::RowMax; }
 constexpr bool is_arithmetic(Op op) { return op >= Op::Cast; }
 /// Devices may differ in the last bits of these.
 constexpr bool is_transcendental(Op op) { return op >= Op::Exp; }
 
+/// A row reduction keeps this many interleaved partial results, and joins them by halving.
+constexpr int kRowWays = 128;
+/// The longest row that it takes.
+constexpr int kLongestRow = 16384;
+
 /// Programs compute in four types; narrower tensors are widened as they are loaded.
 constexpr DType compute_type(DType stored) {
-  return stored == DType::Int8 || stored == DType::UInt8 || stored == DType::Bool ? DType::Int32 : stored;
+  if (stored == DType::Float16) return DType::Float32;
+  return stored == DType::Float32 || stored == DType::Float64 || stored == DType::Int64 ? stored : DType::Int32;
 }
 
 template <class Visitor>

@@ -43,6 +43,8 @@ std::string primitive_text(const Value& value) {
     return fmt::format("concat %{} on {}", fmt::join(concat->parts, " %"), concat->axis);
   }
   if (const auto* reshape = value.as<Reshape>()) return fmt::format("reshape %{}", reshape->input);
+  if (const auto* routine = value.as<Routine>())
+    return fmt::format("routine {} of %{}", static_cast<int>(routine->kind), fmt::join(routine->inputs, " %"));
   return value.is<Map>() ? "map" : "input";
 }
 

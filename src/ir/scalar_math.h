@@ -29,7 +29,18 @@ OCTAVO_FROM_LIBM(ceil, ceil)
 OCTAVO_FROM_LIBM(round, rint)
 OCTAVO_FROM_LIBM(sqrt, sqrt)
 OCTAVO_FROM_LIBM(log, log)
+OCTAVO_FROM_LIBM(expm1, expm1)
+OCTAVO_FROM_LIBM(log1p, log1p)
 OCTAVO_FROM_LIBM(sin, sin)
+OCTAVO_FROM_LIBM(tan, tan)
+OCTAVO_FROM_LIBM(asin, asin)
+OCTAVO_FROM_LIBM(acos, acos)
+OCTAVO_FROM_LIBM(atan, atan)
+OCTAVO_FROM_LIBM(sinh, sinh)
+OCTAVO_FROM_LIBM(cosh, cosh)
+OCTAVO_FROM_LIBM(asinh, asinh)
+OCTAVO_FROM_LIBM(acosh, acosh)
+OCTAVO_FROM_LIBM(atanh, atanh)
 OCTAVO_FROM_LIBM(cos, cos)
 OCTAVO_FROM_LIBM(tanh, tanh)
 OCTAVO_FROM_LIBM(erf, erf)
@@ -48,6 +59,11 @@ template <class T> OCTAVO_SCALAR int less(T a, T b) { return a < b ? 1 : 0; }
 template <class T> OCTAVO_SCALAR int less_equal(T a, T b) { return a <= b ? 1 : 0; }
 template <class T> OCTAVO_SCALAR int equal(T a, T b) { return a == b ? 1 : 0; }
 template <class T> OCTAVO_SCALAR T select(int condition, T a, T b) { return condition != 0 ? a : b; }
+// The device reports a condition of 0 as a fault.
+template <class T> OCTAVO_SCALAR T require(int /*condition*/, T a) { return a; }
+// By less than the width of T.
+template <class T> OCTAVO_SCALAR T shift_left(T a, T b) { return a << (b & (8 * sizeof(T) - 1)); }
+template <class T> OCTAVO_SCALAR T shift_right(T a, T b) { return a >> (b & (8 * sizeof(T) - 1)); }
 template <class T> OCTAVO_SCALAR T bit_and(T a, T b) { return a & b; }
 template <class T> OCTAVO_SCALAR T bit_or(T a, T b) { return a | b; }
 template <class T> OCTAVO_SCALAR T bit_xor(T a, T b) { return a ^ b; }
@@ -119,7 +135,13 @@ OCTAVO_SCALAR float fast_exp(float x) {
 }
 
 OCTAVO_SCALAR float fast_reciprocal(float x) { return 1 / x; }
+OCTAVO_SCALAR float round_to_half(float x) { return static_cast<float>(static_cast<_Float16>(x)); }
 #endif
+
+template <class T>
+OCTAVO_SCALAR T to_half(T x) {
+  return round_to_half(static_cast<float>(x));
+}
 
 template <class T>
 OCTAVO_SCALAR T exp(T x) {

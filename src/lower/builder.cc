@@ -8,6 +8,7 @@ namespace {
 
 // Larger constants fold only once they are known to be needed: dequantized weights usually are not.
 constexpr int64_t kFoldAtOnce = 64;
+constexpr int64_t kMostKnownElements = 1 << 16, kLongestSetting = 8;
 
 // If `second` continues `first` along `axis` within one tensor, the view of both.
 std::optional<Value> joined_views(const Graph& graph, ValueId first, ValueId second, int axis) {
@@ -37,8 +38,28 @@ Ref Builder::add(Value value) {
   return {graph_, id};
 }
 
+Ref Builder::add_input(const Given& input) {
+  Dims shape;
+  for (const int64_t size : input.shape)
+    shape.push_back(input.is_fixed[shape.size()] ? size : Dim::symbol(symbols_++, size));
+  set_name(input.name);
+  const Ref result = add({{}, input.dtype, shape, Input{}});
+  graph_.inputs.push_back(result.id());
+  return result;
+}
+
 Ref Builder::map(DType dtype, const Dims& shape, const Element& element) {
-  return add({{}, dtype, shape, Map{}, cast(element(loop_index(count_of(shape))), dtype)});
+  Expr body = cast(element(loop_index(count_of(shape))), dtype);
+  if (product(shape) == 1) {
+    // So that one entry of a Shape is a constant wherever that size is.
+    body = rewrite(body, [&](const Expr& node) -> Expr {
+      if (node->op == Op::Index) return cast(0, DType::Int32);
+      if (node->op != Op::Load || !graph_[node->slot].is<Map>() || !graph_[node->slot].loads().empty()) return {};
+      const Expr entry = substitute(graph_[node->slot].body, node.arguments());
+      return entry.number() ? entry : Expr();
+    });
+  }
+  return add({{}, dtype, shape, Map{}, body});
 }
 
 Ref Builder::reduce(DType dtype, const Dims& shape, Op combine, const Dims& window, const Term& term,
@@ -51,6 +72,40 @@ Ref Builder::reduce(DType dtype, const Dims& shape, Op combine, const Dims& wind
   const Reduce reduce{combine, window, term(index, position)};
   const Expr sum = Expr::accumulator(reduce.term->type);
   return add({{}, dtype, shape, reduce, cast(epilogue ? epilogue(sum, index) : sum, dtype)});
+}
+
+Ref Builder::dot(DType dtype, const Dims& shape, const Dim& depth, const Term& left, const Term& right) {
+  const Index index = loop_index(count_of(shape)), k = loop_index(1, count_of(shape));
+  const std::vector factors = {left(index, k), right(index, k)};
+  const bool suits_kernel = depth != 1 && shape.back() != 1 && std::ranges::all_of(factors, [&](const Expr& factor) {
+                              return factor->op == Op::Load && graph_[factor->slot].dtype == DType::Float32;
+                            });
+  if (!suits_kernel)
+    return reduce(dtype, shape, Op::Add, {depth},
+                  [&](const Index& i, const Index& j) { return left(i, j) * right(i, j); });
+  return add({{}, dtype, shape, Reduce{Op::Dot, {depth}, Expr::make({Op::Dot}, factors)}, Expr::accumulator(dtype)});
+}
+
+Ref Builder::routine(DType dtype, const Dims& shape, routines::Kind kind, const std::vector<Ref>& inputs, Dims sizes,
+                     Dim tasks) {
+  Routine routine{kind, {}, std::move(sizes), std::move(tasks), compute_type(inputs[0].dtype())};
+  for (const Ref& input : inputs) routine.inputs.push_back(input.id());
+  return add({{}, dtype, shape, routine});
+}
+
+Ref Builder::converted(const Ref& x, DType dtype) {
+  if (dtype == x.dtype()) return x;
+  // Far quicker than folding a Map over a model's weights.
+  if (const auto* weights = x.value().as<Constant>(); weights != nullptr && is_float(x.dtype()) && is_float(dtype))
+    return add_constant(octavo::converted(weights->tensor, dtype));
+  return map(dtype, x.shape(), [&](const Index& index) { return convert(x(index), dtype); });
+}
+
+Ref Builder::move_axis(const Ref& x, int from, int to) {
+  std::vector<int> order = first_axes(x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return from == to ? x : permute(x, order);
 }
 
 Ref Builder::concat(const std::vector<Ref>& parts, int axis) {
@@ -162,13 +217,54 @@ std::optional<Tensor> Builder::constant(const Ref& x) {
   return is_static(x) ? constant_value(graph_, x.id()) : std::nullopt;
 }
 
-std::vector<Expr> Builder::elements(const Ref& x) {
-  if (!is_static(x)) fail("it needs a value that is computed from the model's inputs; export that as a constant");
-  constant(x);
-  for (const ValueId id : graph_.schedule({x.id()}, [&](ValueId id) { return elements_.contains(id); })) {
-    elements_[id] = evaluate_symbolically(graph_, id, elements_);
+// Reading the inputs' values here saves a stage, but floats and long lists would call for a new plan at each run.
+bool Builder::can_be_known(const std::vector<ValueId>& needed) const {
+  const bool only_moves = std::ranges::all_of(
+      needed, [&](ValueId id) { return graph_[id].is<Input>() || graph_[id].is<Reshape>() || graph_.is_view(id); });
+  return std::ranges::all_of(needed, [&](ValueId id) {
+    const Value& value = graph_[id];
+    const auto* reduce = value.as<Reduce>();
+    const int64_t work = product(value.shape).sample() * (reduce != nullptr ? product(reduce->window).sample() : 1);
+    if (value.is<Conv>() || value.is<Routine>() || value.reduces_by(Op::Dot) || work > kMostKnownElements) return false;
+    const bool is_setting =
+        !is_float(value.dtype) && value.rank() <= 1 && all_constant(value.shape) && work <= kLongestSetting;
+    return !value.is<Input>() || only_moves || is_setting;
+  });
+}
+
+std::vector<Expr> Builder::read_input(ValueId id) {
+  if (!read_) throw NeedsValue{.lacks_values = true};
+  const int input = static_cast<int>(std::ranges::find(graph_.inputs, id) - graph_.inputs.begin());
+  const Tensor sample = octavo::converted(read_(input), graph_[id].dtype);
+  graph_.read_inputs.push_back({input, sample});
+  const DType type = compute_type(sample.dtype());
+  std::vector<Expr> elements;
+  for (int64_t i = 0; i < sample.elements(); ++i, ++symbols_) {
+    const Scalar value = read_element(sample, i);
+    elements.push_back(ReadInput::can_vary(sample, i) ? cast(Dim::symbol(symbols_, value.to<int64_t>(type)), type)
+                                                      : Expr::literal(type, value));
   }
+  return elements;
+}
+
+std::vector<Expr> Builder::elements(const Ref& x) {
+  constant(x);
+  const std::vector<ValueId> needed = graph_.schedule({x.id()}, [&](ValueId id) { return elements_.contains(id); });
+  if (!can_be_known(needed)) throw NeedsValue();
+  for (const ValueId id : needed)
+    elements_.emplace(id, graph_[id].is<Input>() ? read_input(id) : evaluate_symbolically(graph_, id, elements_));
   return elements_.at(x.id());
+}
+
+Ref Builder::sequence(std::vector<Ref> items) {
+  const Ref result = add_constant({DType::Bool, {0}});
+  sequences_.emplace(result.id(), std::move(items));
+  return result;
+}
+
+const std::vector<Ref>* Builder::sequence_of(const Ref& x) const {
+  const auto found = sequences_.find(x.id());
+  return found == sequences_.end() ? nullptr : &found->second;
 }
 
 Ref Builder::dequantize(const Quantization& quantization) {
@@ -186,11 +282,38 @@ const Quantization* Builder::quantization_of(const Ref& x) const {
   return found == quantizations_.end() ? nullptr : &found->second;
 }
 
+Expr flat_position(std::span<const Expr> index, std::span<const Dim> shape) {
+  Expr position = cast(0, DType::Int32);
+  for (int axis = 0; axis < count_of(index); ++axis) position = position * shape[axis] + index[axis];
+  return position;
+}
+
+Index index_at(Expr position, std::span<const Dim> shape) {
+  Index index(shape.size());
+  for (int axis = count_of(shape) - 1; axis >= 0; --axis) {
+    index[axis] = axis == 0 ? position : position % shape[axis];
+    position = position / shape[axis];
+  }
+  return index;
+}
+
+Expr power(const Expr& base, const Expr& exponent) {
+  if (exponent.number() == 1) return base;
+  if (exponent.number() == 2) return base * base;
+  if (exponent.number() == 3) return base * base * base;
+  const DType type = base->type == DType::Float32 ? DType::Float32 : DType::Float64;
+  return exponent.number() == 0.5 ? apply(Op::Sqrt, {cast(base, type)})
+                                  : apply(Op::Pow, {cast(base, type), cast(exponent, type)});
+}
+
 Expr convert(const Expr& x, DType dtype) {
   switch (dtype) {
     case DType::Bool: return 1 - equal(x, 0);
     case DType::UInt8: return cast(x, dtype) & 255;
     case DType::Int8: return ((cast(x, dtype) + 128) & 255) - 128;
+    case DType::UInt16: return cast(x, dtype) & 65535;
+    case DType::Int16: return ((cast(x, dtype) + 32768) & 65535) - 32768;
+    case DType::Float16: return apply(Op::ToHalf, {cast(x, dtype)});
     default: return cast(x, dtype);
   }
 }

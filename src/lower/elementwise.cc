@@ -16,7 +16,7 @@ Ref pointwise(const Node& node, const std::vector<Ref>& inputs, DType dtype, con
     Arguments arguments;
     for (const Ref& input : inputs) arguments.push_back(node->broadcast_load(input, shape, index));
     const Expr result = formula(node, arguments);
-    return is_byte(dtype) ? convert(result, dtype) : result;
+    return dtype == DType::Bool ? result : convert(result, dtype);
   });
 }
 
@@ -38,13 +38,6 @@ Formula chained(Op op) {
     for (int i = 1; i < count_of(x); ++i) result = apply(op, {result, x[i]});
     return result;
   };
-}
-
-Expr power(const Node& /*node*/, const Arguments& x) {
-  if (x[1].number() == 2) return x[0] * x[0];
-  if (x[1].number() == 3) return x[0] * x[0] * x[0];
-  const DType type = x[0]->type == DType::Float32 ? DType::Float32 : DType::Float64;
-  return apply(Op::Pow, {cast(x[0], type), cast(x[1], type)});
 }
 
 Expr modulo(const Node& node, const Arguments& x) {
@@ -71,9 +64,11 @@ Outputs clip(const Node& node) {
   });
 }
 
-Ref converted(const Node& node, DType dtype) {
-  if (dtype == node[0].dtype()) return node[0];
-  return node->map(dtype, node[0].shape(), [&](const Index& index) { return convert(node[0](index), dtype); });
+Expr shift(const Node& node, const Arguments& x) {
+  const int bits = 8 * size_of(node[0].dtype());
+  const bool leftwards = node.text("direction", "") == "LEFT";
+  const Expr emptied = leftwards ? Expr(0) : cast(0 - (x[0] < 0), x[0]->type);
+  return select((0 <= x[1]) & (x[1] < bits), apply(leftwards ? Op::ShiftLeft : Op::ShiftRight, x), emptied);
 }
 
 Outputs dropout(const Node& node) {
@@ -104,9 +99,12 @@ Outputs batch_normalization(const Node& node) {
 
 void add_elementwise(Operators& operators) {
   const std::map<std::string, Op> single = {
-      {"Sub", Op::Sub},   {"Div", Op::Div},   {"Neg", Op::Neg},     {"Abs", Op::Abs}, {"Floor", Op::Floor},
-      {"Ceil", Op::Ceil}, {"Sqrt", Op::Sqrt}, {"Round", Op::Round}, {"Exp", Op::Exp}, {"Log", Op::Log},
-      {"Sin", Op::Sin},   {"Cos", Op::Cos},   {"Tanh", Op::Tanh},   {"Erf", Op::Erf}, {"Sigmoid", Op::Sigmoid}};
+      {"Sub", Op::Sub},     {"Div", Op::Div},     {"Neg", Op::Neg},     {"Abs", Op::Abs},     {"Floor", Op::Floor},
+      {"Ceil", Op::Ceil},   {"Sqrt", Op::Sqrt},   {"Round", Op::Round}, {"Exp", Op::Exp},     {"Log", Op::Log},
+      {"Sin", Op::Sin},     {"Cos", Op::Cos},     {"Tanh", Op::Tanh},   {"Erf", Op::Erf},     {"Sigmoid", Op::Sigmoid},
+      {"Expm1", Op::Expm1}, {"Log1p", Op::Log1p}, {"Tan", Op::Tan},     {"Asin", Op::Asin},   {"Acos", Op::Acos},
+      {"Atan", Op::Atan},   {"Sinh", Op::Sinh},   {"Cosh", Op::Cosh},   {"Asinh", Op::Asinh}, {"Acosh", Op::Acosh},
+      {"Atanh", Op::Atanh}};
   for (const auto& [name, op] : single) operators[name] = arithmetic(plain(op));
   const std::map<std::string, Op> variadic = {
       {"Add", Op::Add},           {"Sum", Op::Add},         {"Mul", Op::Mul},          {"Min", Op::Min},
@@ -123,8 +121,15 @@ void add_elementwise(Operators& operators) {
   operators["IsNaN"] = predicate([](const Node&, const Arguments& x) { return 1 - equal(x[0], x[0]); });
   operators["IsInf"] = predicate(is_infinite);
 
-  operators["Pow"] = arithmetic(power);
+  operators["Pow"] = arithmetic([](const Node&, const Arguments& x) { return power(x[0], x[1]); });
   operators["Mod"] = arithmetic(modulo);
+  operators["BitShift"] = arithmetic(shift);
+  operators["BitwiseNot"] = arithmetic([](const Node&, const Arguments& x) { return apply(Op::BitXor, {x[0], -1}); });
+  operators["Shrink"] = arithmetic([](const Node& node, const Arguments& x) {
+    const Expr wide = is_float(x[0]->type) ? x[0] : cast(x[0], DType::Float64);
+    const double bias = node.number("bias", 0), limit = node.number("lambd", 0.5);
+    return select(wide < -limit, wide + bias, select(limit < wide, wide - bias, 0));
+  });
   operators["Reciprocal"] = arithmetic([](const Node&, const Arguments& x) { return 1 / x[0]; });
   operators["Mean"] =
       arithmetic([](const Node& node, const Arguments& x) { return chained(Op::Add)(node, x) / count_of(x); });
@@ -153,10 +158,14 @@ void add_elementwise(Operators& operators) {
   operators["Where"] = {
       [](const Node& node) { return pointwise(node, node.inputs(), node[1].dtype(), plain(Op::Select)); }};
   operators["Clip"] = {clip};
-  operators["Cast"] = {
-      [](const Node& node) { return converted(node, model::to_dtype(static_cast<int>(node.integer("to", 0)))); }};
-  operators["CastLike"] = {[](const Node& node) { return converted(node, node[1].dtype()); }};
+  operators["Cast"] = {[](const Node& node) {
+    return node->converted(node[0], model::to_dtype(static_cast<int>(node.integer("to", 0))));
+  }};
+  operators["CastLike"] = {[](const Node& node) { return node->converted(node[0], node[1].dtype()); }};
   operators["Identity"] = {[](const Node& node) { return node[0]; }};
+  operators["OptionalGetElement"] = operators["Identity"];
+  operators["OptionalHasElement"] = {
+      [](const Node& node) { return node->map(DType::Bool, {}, [&](const Index&) { return node.has(0) ? 1 : 0; }); }};
   operators["Dropout"] = {dropout};
   operators["BatchNormalization"] = {batch_normalization};
 }

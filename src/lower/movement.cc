@@ -50,38 +50,8 @@ Outputs split(const Node& node) {
   Dims sizes(parts, (x.size(axis) + parts - 1) / parts);
   sizes.back() = x.size(axis) - sizes[0] * (parts - 1);
   if (node.has(1)) sizes = node.sizes(1);
-  const bool fits = count_of(sizes) == parts &&
-                    node->guards().equal(std::accumulate(sizes.begin(), sizes.end(), Dim(0)), x.size(axis)) &&
-                    std::ranges::none_of(sizes, [&](const Dim& size) { return node->guards().less(size, 0); });
-  if (!fits) fail("it cannot split a size of {} into [{}]", x.size(axis).sample(), fmt::join(samples(sizes), ","));
-  Outputs outputs;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    outputs.push_back(node->slice(x, axis, start, size));
-    start = start + size;
-  }
-  return outputs;
-}
-
-Outputs gather(const Node& node) {
-  const Ref x = node[0], indices = node[1];
-  const int axis = to_axis(node.integer("axis", 0), x.rank());
-  const Dim size = x.size(axis);
-  const std::optional<Tensor> fixed = node->constant(indices);
-  const Dims positions = fixed ? to_dims(to_vector<int64_t>(*fixed)) : node.sizes(1);
-  for (const Dim& position : positions) {
-    if (!node->guards().less(position, size) || node->guards().less(position, 0 - size)) {
-      fail("index {} is outside an axis of size {}", position.sample(), size.sample());
-    }
-  }
-  Dims shape = x.shape();
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return node->map(x.dtype(), shape, [&](Index index) {
-    const auto first = index.begin() + axis, last = first + indices.rank();
-    const Expr position = cast(indices({first, last}), DType::Int32);
-    index.insert(index.erase(first, last), select(position < 0, position + size, position));
-    return x(index);
-  });
+  if (count_of(sizes) != parts) fail("it has {} sizes for {} outputs", sizes.size(), parts);
+  return split_along(node, axis, sizes);
 }
 
 Outputs tile(const Node& node) {
@@ -113,7 +83,7 @@ Outputs pad(const Node& node) {
   const std::vector<int> axes = node.has(3) ? node.axes(3, x.rank()) : first_axes(x.rank());
   if (pads.size() != 2 * axes.size()) fail("it has {} pads for {} axes", pads.size(), axes.size());
   const std::string mode = node.text("mode", "constant");
-  const Expr filler = node.has(2) ? node->reshape(node[2], {})({}) : Expr(0);
+  const Expr filler = node.has(2) ? node.scalar(2) : Expr(0);
   Dims shape = x.shape();
   for (int i = 0; i < count_of(axes); ++i) {
     Dim &before = pads[i], &after = pads[i + axes.size()];
@@ -135,6 +105,25 @@ Outputs pad(const Node& node) {
       if (mode == "constant") inside = inside * equal(index[axes[i]], position);
     }
     return empty ? filler : select(inside, x(index), filler);
+  });
+}
+
+Outputs triangle(const Node& node) {
+  const Ref x = node.with_rank(0, 2);
+  const Expr offset = node.has(1) ? node.scalar(1) : cast(0, DType::Int64);
+  return node->map(x.dtype(), x.shape(), [&](const Index& index) {
+    const Expr diagonal = cast(index.back() - index[x.rank() - 2], offset->type);
+    return select(node.flag("upper", true) ? offset <= diagonal : diagonal <= offset, x(index), 0);
+  });
+}
+
+Outputs reverse_sequence(const Node& node) {
+  const Ref x = node.with_rank(0, 2);
+  const int time = to_axis(node.integer("time_axis", 0), 2), batch = to_axis(node.integer("batch_axis", 1), 2);
+  return node->map(x.dtype(), x.shape(), [&](Index index) {
+    const Expr length = node.position(node->broadcast_load(node[1], {x.size(batch)}, {index[batch]}), x.size(time) + 1);
+    index[time] = select(index[time] < length, length - 1 - index[time], index[time]);
+    return x(index);
   });
 }
 
@@ -165,11 +154,26 @@ Outputs rearrange_blocks(const Node& node, bool to_space) {
 
 }  // namespace
 
+Outputs split_along(const Node& node, int axis, const Dims& sizes) {
+  const Ref x = node[0];
+  const bool fits = node->guards().equal(std::accumulate(sizes.begin(), sizes.end(), Dim(0)), x.size(axis)) &&
+                    std::ranges::none_of(sizes, [&](const Dim& size) { return node->guards().less(size, 0); });
+  if (!fits) fail("it cannot split a size of {} into [{}]", x.size(axis).sample(), fmt::join(samples(sizes), ","));
+  Outputs outputs;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    outputs.push_back(node->slice(x, axis, start, size));
+    start = start + size;
+  }
+  return outputs;
+}
+
 void add_movement(Operators& operators) {
   operators["Transpose"] = {transpose, first_input};
   operators["Slice"] = {slice, first_input};
   operators["Split"] = {split, first_input};
-  operators["Gather"] = {gather, first_input};
+  operators["Trilu"] = {triangle};
+  operators["ReverseSequence"] = {reverse_sequence};
   operators["Tile"] = {tile, first_input};
   operators["Pad"] = {pad};
   operators["DepthToSpace"] = {[](const Node& node) { return rearrange_blocks(node, true); }, first_input};

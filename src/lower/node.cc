@@ -72,7 +72,31 @@ std::vector<int> Node::axes(int input, int rank) const {
 }
 
 void Node::record_layer(bool int8, const Dim& multiply_adds) const {
-  layers_.push_back({model::label_of(proto_), proto_.op_type(), proto_.output(0), int8, multiply_adds});
+  stage_.layers.push_back({model::label_of(proto_), proto_.op_type(), proto_.output(0),
+                           int8 ? DType::Int8 : DType::Float32, multiply_adds});
+}
+
+std::string checkpoint_name(const onnx::NodeProto& node, int number) {
+  return fmt::format("{}\ncheckpoint {}", node.output(0), number);
+}
+
+Ref Node::checkpoint(const Ref& value) const {
+  ValueId& kept = stage_.tensors.try_emplace(checkpoint_name(proto_, checkpoints_++), value.id()).first->second;
+  // An unrolled loop meets the node again.
+  if (!builder_.graph()[kept].is<Input>()) kept = value.id();
+  return {builder_.graph(), kept};
+}
+
+Dim Node::measured(const Ref& size) const {
+  return whole_number(builder_.elements(checkpoint(size)).at(0)).value_or(0);
+}
+
+Expr Node::position(const Expr& index, const Dim& size) const {
+  const Expr counted = select(index < 0, index + size, index);
+  const Expr checked =
+      require((0 <= counted) & (counted < size), counted,
+              fmt::format("{}: an index is out of range; check the model's inputs", model::describe(proto_)));
+  return clamp(cast(checked, DType::Int32), 0, size - 1);
 }
 
 int to_axis(int64_t axis, int rank) {

@@ -3,6 +3,31 @@
 namespace octavo::lower {
 namespace {
 
+// Where in the whole input each maximum first occurs.
+Ref positions_of(const Node& node, const Window& window, const Ref& largest) {
+  const Ref x = node[0];
+  const Dims image = part_of(x.shape(), 2, x.rank());
+  const auto term = [&](const Index& index, const Index& tap) {
+    Index at = index;
+    Expr inside = 1;
+    for (int i = 0; i < count_of(image); ++i) {
+      const Expr position = window.axes[i].first_position(index[2 + i]) + tap[i] * window.axes[i].dilation;
+      inside = inside & equal(at[2 + i] = clamp(position, 0, image[i] - 1), position);
+    }
+    return select(inside & max(equal(x(at), largest(index)), 1 - equal(x(at), x(at))), flat_position(at, x.shape()),
+                  kMaxElements);
+  };
+  return node->reduce(DType::Int64, largest.shape(), Op::Min, window.taps(), term,
+                      [&](const Expr& position, const Index&) {
+                        if (!node.flag("storage_order")) return position;
+                        Index at = index_at(position, x.shape());
+                        Dims shape = x.shape();
+                        std::reverse(at.begin() + 2, at.end());
+                        std::reverse(shape.begin() + 2, shape.end());
+                        return flat_position(at, shape);
+                      });
+}
+
 Outputs max_pool(const Node& node) {
   const Ref x = node[0];
   const Window window = Window::over(node, x, node.list("kernel_shape"));
@@ -13,9 +38,22 @@ Outputs max_pool(const Node& node) {
   const DType type = compute_type(x.dtype());
   const Expr lowest =
       is_byte(x.dtype()) ? Expr(x.dtype() == DType::Int8 ? -128 : 0) : Expr::literal(type, identity_of(Op::Max, type));
-  return node->reduce(
+  const Ref largest = node->reduce(
       x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Max, window.taps(),
       [&](const Index& index, const Index& tap) { return window.load(x, index, tap, may_repeat ? Expr() : lowest); });
+  return node.output_count() > 1 ? Outputs{largest, positions_of(node, window, largest)} : largest;
+}
+
+Outputs lp_pool(const Node& node) {
+  const Ref x = node[0];
+  const Window window = Window::over(node, x, node.list("kernel_shape"));
+  const auto order = static_cast<double>(node.integer("p", 2));
+  return node->reduce(
+      x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Add, window.taps(),
+      [&](const Index& index, const Index& tap) {
+        return power(apply(Op::Abs, {window.load(x, index, tap, 0)}), order);
+      },
+      [&](const Expr& sum, const Index&) { return power(sum, 1 / order); });
 }
 
 // How many of an axis's taps fall in [low, high).
@@ -53,7 +91,8 @@ Outputs average_pool(const Node& node) {
 }  // namespace
 
 void add_pooling(Operators& operators) {
-  operators["MaxPool"] = {max_pool, first_input};
+  operators["MaxPool"] = {max_pool, [](const Node& node) { return node.output_count() == 1 ? 1 : 0; }};
+  operators["LpPool"] = {lp_pool};
   operators["AveragePool"] = {average_pool};
 }
 

@@ -71,7 +71,7 @@ Operator reduction(Op combine, const Unary& before = std::identity{}, const Unar
     const Ref x = node[0];
     const auto epilogue = [&](const Expr& sum, const Index&) {
       if (x.dtype() == DType::Bool) return clamp(sum, 0, 1);
-      return after(sum);
+      return convert(after(sum), x.dtype());
     };
     return axes.keep_or_drop(
         axes.reduce(x.dtype(), combine, [&](const Index& index) { return before(x(index)); }, epilogue));
@@ -104,18 +104,51 @@ Operator softmax(bool logarithmic) {
   }};
 }
 
-Operator position_of(Op extreme) {
-  return {[=](const Node& node) {
-    const Ref x = node[0];
-    const int along = to_axis(node.integer("axis", 0), x.rank());
-    const Axes axis = single_axis(node, 0);
-    const Ref best = axis.reduce(x.dtype(), extreme, x);
-    const bool last = node.flag("select_last_index");
-    return axis.keep_or_drop(axis.reduce(DType::Int64, last ? Op::Max : Op::Min, [&](const Index& index) {
-      const Expr found = max(equal(x(index), best(index)), 1 - equal(x(index), x(index)));
-      return select(found, index[along], last ? Dim(0) : x.size(along));
-    }));
-  }};
+Ref position_of(const Node& node, Op extreme, int usual_axis) {
+  const Ref x = node[0];
+  const int along = to_axis(node.integer("axis", usual_axis), x.rank());
+  const Axes axis = single_axis(node, usual_axis);
+  const Ref best = axis.reduce(x.dtype(), extreme, x);
+  const bool last = node.flag("select_last_index");
+  return axis.keep_or_drop(axis.reduce(DType::Int64, last ? Op::Max : Op::Min, [&](const Index& index) {
+    const Expr found = max(equal(x(index), best(index)), 1 - equal(x(index), x(index)));
+    return select(found, index[along], last ? Dim(0) : x.size(along));
+  }));
+}
+
+Outputs hardmax(const Node& node) {
+  const Ref best = position_of(node, Op::Max, -1);
+  const int axis = to_axis(node.integer("axis", -1), best.rank());
+  return node->map(node[0].dtype(), node[0].shape(),
+                   [&](const Index& index) { return equal(cast(best(index), DType::Int32), index[axis]); });
+}
+
+Ref norm_over(const Node& node, const Axes& axes) {
+  const int64_t order = node.integer("p", 2);
+  return axes.reduce(
+      node[0].dtype(), Op::Add,
+      [&](const Index& index) { return power(apply(Op::Abs, {node[0](index)}), static_cast<double>(order)); },
+      [&](const Expr& sum, const Index&) { return power(sum, 1.0 / static_cast<double>(order)); });
+}
+
+Outputs lp_normalization(const Node& node) {
+  const Ref x = node[0], norm = norm_over(node, single_axis(node, -1));
+  return node->map(x.dtype(), x.shape(),
+                   [&](const Index& index) { return select(equal(norm(index), 0), 0, x(index) / norm(index)); });
+}
+
+Outputs local_response_normalization(const Node& node) {
+  const Ref x = node.with_rank(0, 2);
+  const int64_t size = node.integer("size", 1);
+  const auto square = [&](Index index, const Index& neighbour) {
+    const Expr channel = index[1] + neighbour[0] - (size - 1) / 2;
+    index[1] = clamp(channel, 0, x.size(1) - 1);
+    return select(equal(index[1], channel), x(index) * x(index), 0);
+  };
+  return node->reduce(x.dtype(), x.shape(), Op::Add, {size}, square, [&](const Expr& sum, const Index& index) {
+    return x(index) / power(sum * (node.number("alpha", 1e-4) / static_cast<double>(size)) + node.number("bias", 1),
+                            node.number("beta", 0.75));
+  });
 }
 
 // (x - mean) / deviation over the axes from `first` on. Returns it with the mean and the inverse deviation.
@@ -174,8 +207,12 @@ void add_reductions(Operators& operators) {
   operators["GlobalMaxPool"] = {
       [](const Node& node) { return axes_from(node, node[0], 2).reduce(node[0].dtype(), Op::Max, node[0]); },
       first_input};
-  operators["ArgMax"] = position_of(Op::Max);
-  operators["ArgMin"] = position_of(Op::Min);
+  operators["GlobalLpPool"] = {[](const Node& node) { return norm_over(node, axes_from(node, node[0], 2)); }};
+  operators["ArgMax"] = {[](const Node& node) { return position_of(node, Op::Max, 0); }};
+  operators["ArgMin"] = {[](const Node& node) { return position_of(node, Op::Min, 0); }};
+  operators["Hardmax"] = {hardmax};
+  operators["LpNormalization"] = {lp_normalization};
+  operators["LRN"] = {local_response_normalization};
   operators["Softmax"] = softmax(false);
   operators["LogSoftmax"] = softmax(true);
   operators["LayerNormalization"] = {layer_normalization};

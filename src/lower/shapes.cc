@@ -104,6 +104,27 @@ Outputs range(const Node& node) {
                    [&](const Index& index) { return start({}) + cast(index[0], start.dtype()) * delta({}); });
 }
 
+Outputs eye_like(const Node& node) {
+  if (node[0].rank() != 2) fail("its input must be a matrix");
+  const int type = static_cast<int>(node.integer("dtype", 0));
+  return node->map(type != 0 ? model::to_dtype(type) : node[0].dtype(), node[0].shape(),
+                   [&](const Index& index) { return equal(index[1] - index[0], node.integer("k", 0)); });
+}
+
+Outputs one_hot(const Node& node) {
+  const Ref indices = node[0], values = node->reshape(node[2], {2});
+  const Dim depth = is_float(node[1].dtype()) ? scalar::cast<int64_t>(node.only_number(1)) : node.size(1);
+  const int axis = to_axis(node.integer("axis", -1), indices.rank() + 1);
+  Dims shape = indices.shape();
+  shape.insert(shape.begin() + axis, depth);
+  return node->map(values.dtype(), non_negative(node, shape), [&](Index index) {
+    const Expr here = cast(index[axis], DType::Int64);
+    index.erase(index.begin() + axis);
+    const Expr hot = cast(indices(index), DType::Int64);
+    return select(equal(select(hot < 0, hot + depth, hot), here), values({1}), values({0}));
+  });
+}
+
 }  // namespace
 
 void add_shapes(Operators& operators) {
@@ -116,6 +137,8 @@ void add_shapes(Operators& operators) {
   operators["Expand"] = {expand, first_input};
   operators["ConstantOfShape"] = {constant_of_shape};
   operators["Range"] = {range};
+  operators["EyeLike"] = {eye_like};
+  operators["OneHot"] = {one_hot};
 }
 
 }  // namespace octavo::lower

@@ -7,8 +7,6 @@
 namespace octavo::lower {
 namespace {
 
-constexpr int64_t kMaxSymbolicElements = 1 << 16;
-
 std::optional<Dim> apply_to_sizes(Guards& guards, const Instruction& instruction, const Dim& a, const Dim& b) {
   const auto divides_plainly = [&] { return !is_float(instruction.type) && !guards.less(a, 0) && guards.less(0, b); };
   switch (instruction.op) {
@@ -33,6 +31,11 @@ std::optional<Dim> apply_to_sizes(Guards& guards, const Instruction& instruction
 
 // `node` is arithmetic on literals and Sizes.
 Expr resolve(Guards& guards, const Expr& node) {
+  if (node->op == Op::Select || node->op == Op::Require) {
+    std::vector<Expr> arguments = node.arguments();
+    arguments[0] = pinned(guards, arguments[0]);
+    return Expr::make(*node, arguments);
+  }
   const auto a = whole_number(node.arguments().front()), b = whole_number(node.arguments().back());
   if (const auto size = a && b ? apply_to_sizes(guards, *node, *a, *b) : std::nullopt) {
     return Expr::make({Op::Size, node->type, 0, {}, *size});
@@ -44,8 +47,6 @@ Expr resolve(Guards& guards, const Expr& node) {
 
 Shape pinned_shape(Guards& guards, const Dims& dims) {
   for (const Dim& dim : dims) guards.pin(dim);
-  if (product(dims).sample() > kMaxSymbolicElements)
-    fail("it takes a size from a tensor that is too large to hold sizes");
   return samples(dims);
 }
 
@@ -70,7 +71,6 @@ std::vector<Expr> evaluate_symbolically(Graph& graph, ValueId id,
   Guards& guards = graph.guards;
   const Shape shape = pinned_shape(guards, value.shape);
   if (const auto* reshape = value.as<Reshape>()) return known.at(reshape->input);
-  if (value.is<Conv>()) fail("it takes a size from a convolution");
 
   const auto element = [&](ValueId source, const Shape& index) {
     int64_t offset = 0;

@@ -17,10 +17,16 @@ struct Facts {
     weights.insert(fmt::format("{} {}", name, data));
   }
 
+  void add_graph(const onnx::GraphProto& proto) {
+    for (const onnx::TensorProto& tensor : proto.initializer()) add_tensor(tensor.name(), tensor);
+    for (const onnx::NodeProto& node : proto.node()) add_node(node);
+  }
+
   void add_node(const onnx::NodeProto& node) {
     const std::string outputs = fmt::format("{}", fmt::join(node.output(), ","));
     graph.insert(fmt::format("node {} {} {}", outputs, node.op_type(), fmt::join(node.input(), ",")));
     for (const onnx::AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_g()) add_graph(attribute.g());
       if (attribute.has_t()) {
         add_tensor(outputs, attribute.t());
         continue;
@@ -40,8 +46,7 @@ std::string digest_lines(const std::multiset<std::string>& lines) {
 
 Fingerprint fingerprint_of(const onnx::ModelProto& model) {
   Facts facts;
-  for (const onnx::TensorProto& tensor : model.graph().initializer()) facts.add_tensor(tensor.name(), tensor);
-  for (const onnx::NodeProto& node : model.graph().node()) facts.add_node(node);
+  facts.add_graph(model.graph());
   for (const onnx::FunctionProto& function : model.functions()) {
     for (const onnx::NodeProto& node : function.node()) facts.add_node(node);
   }

@@ -7,7 +7,7 @@
 namespace octavo::model {
 namespace {
 
-constexpr std::array<std::pair<DType, onnx::TensorProto::DataType>, 7> kTypes = {{
+constexpr std::array<std::pair<DType, onnx::TensorProto::DataType>, 10> kTypes = {{
     {DType::Float32, onnx::TensorProto::FLOAT},
     {DType::Float64, onnx::TensorProto::DOUBLE},
     {DType::Int8, onnx::TensorProto::INT8},
@@ -15,6 +15,9 @@ constexpr std::array<std::pair<DType, onnx::TensorProto::DataType>, 7> kTypes = 
     {DType::Int32, onnx::TensorProto::INT32},
     {DType::Int64, onnx::TensorProto::INT64},
     {DType::Bool, onnx::TensorProto::BOOL},
+    {DType::Float16, onnx::TensorProto::FLOAT16},
+    {DType::Int16, onnx::TensorProto::INT16},
+    {DType::UInt16, onnx::TensorProto::UINT16},
 }};
 
 std::uint64_t parse_count(const std::string& text) {
@@ -50,13 +53,21 @@ void load_external_data(onnx::TensorProto& tensor, const fs::path& model_path) {
   tensor.clear_data_location();
 }
 
+void load_graph(onnx::GraphProto& graph, const fs::path& model_path);
+
 template <class Nodes>
 void load_attributes(Nodes& nodes, const fs::path& model_path) {
   for (onnx::NodeProto& node : nodes) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.has_t()) load_external_data(*attribute.mutable_t(), model_path);
+      if (attribute.has_g()) load_graph(*attribute.mutable_g(), model_path);
     }
   }
+}
+
+void load_graph(onnx::GraphProto& graph, const fs::path& model_path) {
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) load_external_data(tensor, model_path);
+  load_attributes(*graph.mutable_node(), model_path);
 }
 
 TensorInfo to_info(const onnx::ValueInfoProto& value) {
@@ -89,16 +100,46 @@ onnx::ModelProto read(const fs::path& path) {
   const std::string bytes = read_file(path);
   return within(path.string(), [&] {
     onnx::ModelProto model = parse(bytes);
-    for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) load_external_data(tensor, path);
-    load_attributes(*model.mutable_graph()->mutable_node(), path);
+    load_graph(*model.mutable_graph(), path);
     for (onnx::FunctionProto& function : *model.mutable_functions()) load_attributes(*function.mutable_node(), path);
     return model;
   });
 }
 
 std::string serialize(const onnx::ModelProto& model) {
-  if (model.ByteSizeLong() > INT_MAX) fail("the model's weights are past the limit of 2 GiB");
+  if (is_too_large_for_one_file(model))
+    fail("the model's nodes are past the limit of 2 GiB; store their tensors as initializers");
   return model.SerializeAsString();
+}
+
+bool is_too_large_for_one_file(const onnx::ModelProto& model) { return model.ByteSizeLong() > INT_MAX; }
+
+onnx::ModelProto without_raw_weights(onnx::ModelProto model) {
+  for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) tensor.clear_raw_data();
+  return model;
+}
+
+void write(const fs::path& path, onnx::ModelProto model) {
+  if (is_too_large_for_one_file(model)) {
+    // Shape inference needs the small tensors at hand.
+    constexpr std::size_t kLeastBytes = 1024;
+    const fs::path weights_path = path.string() + ".data";
+    std::string weights;
+    for (onnx::TensorProto& tensor : *model.mutable_graph()->mutable_initializer()) {
+      if (tensor.raw_data().size() < kLeastBytes) continue;
+      tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+      for (const auto& [key, value] : {std::pair("location", weights_path.filename().string()),
+                                       {"offset", std::to_string(weights.size())},
+                                       {"length", std::to_string(tensor.raw_data().size())}}) {
+        onnx::StringStringEntryProto& entry = *tensor.add_external_data();
+        entry.set_key(key);
+        entry.set_value(value);
+      }
+      weights += *std::unique_ptr<std::string>(tensor.release_raw_data());
+    }
+    write_file(weights_path, weights);
+  }
+  write_file(path, serialize(model));
 }
 
 bool is_standard_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -128,6 +169,8 @@ Tensor to_tensor(const onnx::TensorProto& proto) {
       case DType::Float32: return make_tensor(dtype, shape, proto.float_data());
       case DType::Float64: return make_tensor(dtype, shape, proto.double_data());
       case DType::Int64: return make_tensor(dtype, shape, proto.int64_data());
+      case DType::Float16:  // as bits
+        return tensor_from_bytes(dtype, shape, bytes_of(make_tensor(DType::UInt16, shape, proto.int32_data())));
       default: return make_tensor(dtype, shape, proto.int32_data());
     }
   });

@@ -14,6 +14,11 @@ namespace octavo::model {
 onnx::ModelProto read(const fs::path& path);
 onnx::ModelProto parse(std::string_view bytes);
 std::string serialize(const onnx::ModelProto& model);
+/// Protobuf stops at 2 GiB.
+bool is_too_large_for_one_file(const onnx::ModelProto& model);
+onnx::ModelProto without_raw_weights(onnx::ModelProto model);
+/// A model that is too large gets its weights in PATH.data.
+void write(const fs::path& path, onnx::ModelProto model);
 
 /// The version of ONNX's own operators; 0 if the model imports none.
 int opset_of(const onnx::ModelProto& model);

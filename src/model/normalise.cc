@@ -5,10 +5,13 @@
 #include <onnx/inliner/inliner.h>
 #include <onnx/version_converter/convert.h>
 
-#include <queue>
 #include <set>
-#include <unordered_map>
 #include <unordered_set>
+
+#include "model/half_floats.h"
+#include "model/order.h"
+#include "model/spellings.h"
+#include "model/subgraphs.h"
 
 namespace octavo::model {
 namespace {
@@ -28,57 +31,8 @@ void call_onnx(std::string_view doing, const Work& work) {
   }
 }
 
-template <class Field, class Test>
-void erase_where(Field& field, const Test& test) {
-  Field kept;
-  for (auto& item : field) {
-    if (!test(item)) *kept.Add() = std::move(item);
-  }
-  field.Swap(&kept);
-}
-
-// Keeps the file's order wherever that is valid.
-void sort_nodes(onnx::GraphProto& graph) {
-  constexpr int kGiven = -1;
-  std::unordered_map<std::string, int> producer = {{"", kGiven}};
-  for (const auto& input : graph.input()) producer[input.name()] = kGiven;
-  for (const auto& tensor : graph.initializer()) producer[tensor.name()] = kGiven;
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const std::string& name : graph.node(i).output()) {
-      if (!producer.emplace(name, i).second && !name.empty()) fail("the tensor '{}' is defined twice", name);
-    }
-  }
-  for (const auto& output : graph.output()) {
-    if (!producer.contains(output.name()) || output.name().empty())
-      fail("nothing computes the output '{}'", output.name());
-  }
-
-  std::vector<int> waiting(graph.node_size());
-  std::vector<std::vector<int>> readers(graph.node_size());
-  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const std::string& name : graph.node(i).input()) {
-      const auto found = producer.find(name);
-      if (found == producer.end()) fail("{} reads '{}', which nothing computes", describe(graph.node(i)), name);
-      if (found->second == kGiven) continue;
-      readers[found->second].push_back(i);
-      ++waiting[i];
-    }
-    if (waiting[i] == 0) ready.push(i);
-  }
-  google::protobuf::RepeatedPtrField<onnx::NodeProto> sorted;
-  while (!ready.empty()) {
-    const int next = ready.top();
-    ready.pop();
-    *sorted.Add() = std::move(*graph.mutable_node(next));
-    for (const int reader : readers[next]) {
-      if (--waiting[reader] == 0) ready.push(reader);
-    }
-  }
-  for (int i = 0; i < graph.node_size(); ++i) {
-    if (waiting[i] > 0) fail("{} depends on a cycle of nodes", describe(graph.node(i)));
-  }
-  graph.mutable_node()->Swap(&sorted);
+void for_each_node(const onnx::ModelProto& model, const std::function<void(const onnx::NodeProto&)>& visitor) {
+  for_each_graph(model.graph(), [&](const onnx::GraphProto& graph) { std::ranges::for_each(graph.node(), visitor); });
 }
 
 void check_opset(const onnx::ModelProto& model) {
@@ -93,17 +47,16 @@ void check_nodes(const onnx::ModelProto& model) {
   onnx::checker::CheckerContext context;
   context.set_ir_version(static_cast<int>(model.ir_version()));
   context.set_opset_imports({{"", opset_of(model)}});
-  for (const onnx::NodeProto& node : model.graph().node()) {
+  for_each_node(model, [&](const onnx::NodeProto& node) {
     const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model));
-    const bool has_subgraph = std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g);
-    if (!node.domain().empty() || schema == nullptr || schema->Deprecated() || has_subgraph) continue;
-    call_onnx(describe(node) + " is invalid", [&] { onnx::checker::check_node(node, context, {}); });
-  }
+    if (!node.domain().empty() || schema == nullptr || schema->Deprecated()) return;
+    call_onnx(describe(node) + " is invalid",
+              [&] { has_subgraph(node) ? schema->Verify(node) : onnx::checker::check_node(node, context, {}); });
+  });
 }
 
 // Also drops the inputs that have an initializer, which old exporters list.
-void settle_constants(onnx::ModelProto& model) {
-  onnx::GraphProto& graph = *model.mutable_graph();
+void settle_constants(onnx::GraphProto& graph, onnx::GraphProto& outermost) {
   erase_where(*graph.mutable_node(), [&](onnx::NodeProto& node) {
     if (node.op_type() != "Constant" || !node.domain().empty() || node.attribute_size() != 1) return false;
     onnx::AttributeProto& value = *node.mutable_attribute(0);
@@ -126,24 +79,28 @@ void settle_constants(onnx::ModelProto& model) {
   std::unordered_set<std::string> weights;
   for (const auto& tensor : graph.initializer()) weights.insert(tensor.name());
   erase_where(*graph.mutable_input(), [&](const auto& input) { return weights.contains(input.name()); });
-  constexpr int64_t kIrVersionOfOldestOpset = 7;
-  model.set_ir_version(std::max(model.ir_version(), kIrVersionOfOldestOpset));
+  if (&graph == &outermost) return;
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) *outermost.add_initializer() = std::move(tensor);
+  graph.clear_initializer();
 }
 
 bool is_known(const onnx::NodeProto& node, const IsSupported& is_supported) {
   return node.domain().empty() && is_supported(node.op_type());
 }
 
+bool is_function(const onnx::OpSchema& schema) { return schema.HasFunction() || schema.HasContextDependentFunction(); }
+
 void expand_standard_functions(onnx::ModelProto& model, const IsSupported& is_supported) {
   std::set<onnx::inliner::FunctionId> expanded;
   for (bool more = true; more;) {
     more = false;
-    for (const onnx::NodeProto& node : model.graph().node()) {
-      if (is_known(node, is_supported)) continue;
+    spell_out(*model.mutable_graph());
+    for_each_node(model, [&](const onnx::NodeProto& node) {
+      if (is_known(node, is_supported)) return;
       const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model), node.domain());
-      if (schema == nullptr || !(schema->HasFunction() || schema->HasContextDependentFunction())) continue;
-      more |= expanded.emplace("", node.op_type()).second;
-    }
+      if (schema == nullptr || !is_function(*schema)) return;
+      more |= expanded.emplace(node.domain(), node.op_type()).second;
+    });
     if (!more) break;
     const auto chosen = onnx::inliner::FunctionIdSet::Create({expanded.begin(), expanded.end()});
     call_onnx("cannot expand an operator into its definition",
@@ -151,13 +108,13 @@ void expand_standard_functions(onnx::ModelProto& model, const IsSupported& is_su
   }
 }
 
-void refuse_unsupported(const onnx::GraphProto& graph, const IsSupported& is_supported) {
+void refuse_unsupported(const onnx::ModelProto& model, const IsSupported& is_supported) {
   std::map<std::string, std::vector<std::string>> nodes_by_operator;
-  for (const onnx::NodeProto& node : graph.node()) {
-    if (is_known(node, is_supported)) continue;
+  for_each_node(model, [&](const onnx::NodeProto& node) {
+    if (is_known(node, is_supported) || has_spelling(node)) return;
     const std::string name = node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type();
     nodes_by_operator[name].push_back(label_of(node));
-  }
+  });
   std::vector<std::string> parts;
   for (const auto& [name, nodes] : nodes_by_operator) {
     const std::string others = nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
@@ -168,30 +125,59 @@ void refuse_unsupported(const onnx::GraphProto& graph, const IsSupported& is_sup
        fmt::join(parts, ", "));
 }
 
+void raise_opset(onnx::ModelProto& model, const IsSupported& is_supported) {
+  // The converter would stop at the first operator that ONNX does not define.
+  bool has_unknown = false;
+  for_each_node(model, [&](const onnx::NodeProto& node) {
+    has_unknown |= !node.domain().empty() || onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model)) == nullptr;
+  });
+  const auto converts = [&](const auto& op) {
+    return op == "Constant" || op == "Upsample" || op == "Scatter" || is_supported(op);
+  };
+  if (has_unknown) refuse_unsupported(model, converts);
+  call_onnx(fmt::format("cannot raise the model from opset {}; export it with opset {} or newer", opset_of(model),
+                        kOldestOpset),
+            [&] { model = onnx::version_conversion::ConvertVersion(model, kOldestOpset); });
+}
+
+void use_one_standard_domain(onnx::ModelProto& model) {
+  for (auto& opset : *model.mutable_opset_import()) {
+    if (is_standard_domain(opset.domain())) opset.set_domain("");
+  }
+  for_each_graph(*model.mutable_graph(), [](onnx::GraphProto& graph) {
+    for (onnx::NodeProto& node : *graph.mutable_node()) {
+      if (is_standard_domain(node.domain())) node.clear_domain();
+    }
+  });
+}
+
+// Exporters' notes can hold paths and source lines of the user's machine, and inferred shapes go stale.
+void drop_notes(onnx::GraphProto& graph) {
+  graph.clear_value_info();
+  graph.clear_metadata_props();
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    node.clear_doc_string();
+    node.clear_metadata_props();
+  }
+}
+
 }  // namespace
 
-void remove_unused(onnx::GraphProto& graph) {
-  std::unordered_set<std::string> needed;
-  for (const auto& output : graph.output()) needed.insert(output.name());
-  const auto is_needed = [&](const onnx::NodeProto& node) {
-    return std::ranges::any_of(node.output(), [&](const auto& name) { return !name.empty() && needed.contains(name); });
-  };
-  std::for_each(graph.node().rbegin(), graph.node().rend(), [&](const onnx::NodeProto& node) {
-    if (is_needed(node)) needed.insert(node.input().begin(), node.input().end());
-  });
-  erase_where(*graph.mutable_node(), std::not_fn(is_needed));
-  erase_where(*graph.mutable_initializer(), [&](const auto& tensor) { return !needed.contains(tensor.name()); });
+std::vector<std::string> expanded_operators() {
+  std::vector<std::string> names = spelt_operators();
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    // Bernoulli's definition needs random numbers.
+    if (schema.domain().empty() && is_function(schema) && schema.Name() != "Bernoulli") names.push_back(schema.Name());
+  }
+  names.insert(names.end(), {"Constant", "Scatter", "Upsample"});
+  return names;
 }
 
 onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_supported) {
   if (model.graph().output().empty()) fail("the model has no outputs");
   check_opset(model);
-  for (auto& opset : *model.mutable_opset_import()) {
-    if (is_standard_domain(opset.domain())) opset.set_domain("");
-  }
-  for (onnx::NodeProto& node : *model.mutable_graph()->mutable_node()) {
-    if (is_standard_domain(node.domain())) node.clear_domain();
-  }
+  use_one_standard_domain(model);
+  make_names_unique(*model.mutable_graph());
   sort_nodes(*model.mutable_graph());
   if (model.functions_size() > 0) {
     call_onnx("cannot expand the model's functions", [&] {
@@ -200,30 +186,19 @@ onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_support
     });
   }
   check_nodes(model);
-  if (opset_of(model) < kOldestOpset) {
-    // The converter would stop at the first operator that ONNX does not define.
-    const bool has_unknown = std::ranges::any_of(model.graph().node(), [&](const onnx::NodeProto& node) {
-      return !node.domain().empty() || onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model)) == nullptr;
-    });
-    if (has_unknown)
-      refuse_unsupported(model.graph(),
-                         [&](const auto& op) { return op == "Constant" || op == "Upsample" || is_supported(op); });
-    call_onnx(fmt::format("cannot raise the model from opset {}; export it with opset {} or newer", opset_of(model),
-                          kOldestOpset),
-              [&] { model = onnx::version_conversion::ConvertVersion(model, kOldestOpset); });
-  }
+  if (opset_of(model) < kOldestOpset) raise_opset(model, is_supported);
   expand_standard_functions(model, is_supported);
-  settle_constants(model);
-  remove_unused(*model.mutable_graph());
-  refuse_unsupported(model.graph(), is_supported);
+  constexpr int64_t kIrVersionOfOldestOpset = 7;
+  model.set_ir_version(std::max(model.ir_version(), kIrVersionOfOldestOpset));
 
-  // Exporters' notes can hold paths and source lines of the user's machine, and inferred shapes go stale.
-  model.mutable_graph()->clear_value_info();
-  model.mutable_graph()->clear_metadata_props();
-  for (onnx::NodeProto& node : *model.mutable_graph()->mutable_node()) {
-    node.clear_doc_string();
-    node.clear_metadata_props();
-  }
+  onnx::GraphProto& graph = *model.mutable_graph();
+  make_names_unique(graph);
+  sort_nodes(graph);
+  for_each_graph(graph, [&](onnx::GraphProto& each) { settle_constants(each, graph); });
+  remove_unused(graph);
+  refuse_unsupported(model, is_supported);
+  widen_half_floats(graph);
+  for_each_graph(graph, drop_notes);
   return model;
 }
 

@@ -10,11 +10,12 @@ namespace octavo::model {
 constexpr int kOldestOpset = 13;
 
 /// Checks the model and brings it to one form, keeping tensor names: nodes in order and none unused, an opset from
-/// kOldestOpset on, constants as initializers, and only operators for which `is_supported` holds. Others are expanded
-/// where ONNX or the model defines them as functions; any that remain are all named in one error.
+/// kOldestOpset on, constants as initializers of the outermost graph, no name twice, float16 only beside a Cast, and
+/// only operators for which `is_supported` holds. Others are expanded where ONNX, the model or spellings.h defines
+/// them; any that remain are all named in one error.
 onnx::ModelProto normalise(onnx::ModelProto model, const std::function<bool(const std::string&)>& is_supported);
 
-/// Drops the nodes and initializers that no output needs.
-void remove_unused(onnx::GraphProto& graph);
+/// Those that `normalise` replaces with others.
+std::vector<std::string> expanded_operators();
 
 }  // namespace octavo::model

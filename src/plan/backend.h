@@ -33,8 +33,9 @@ class Runner {
 class LoadedPlan {
  public:
   virtual ~LoadedPlan() = default;
-  /// With `compiled_only`, kernels at hand are preferred to better ones that would have to be compiled.
-  virtual std::unique_ptr<Runner> bind(const Binding& binding, void* scratch, bool compiled_only) = 0;
+  /// With `compiled_only`, kernels at hand are preferred to better ones that would have to be compiled. A step
+  /// that meets one of ir/faults.h either throws, or writes its code to `fault`, from `allocate_fault`.
+  virtual std::unique_ptr<Runner> bind(const Binding& binding, void* scratch, int* fault, bool compiled_only) = 0;
 };
 
 class Backend {
@@ -48,6 +49,8 @@ class Backend {
   virtual std::unique_ptr<LoadedPlan> load(const Plan& plan) = 0;
 
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// An integer, at first 0, that both the host and the device can reach.
+  virtual std::shared_ptr<int> allocate_fault() = 0;
   /// Either side may be on the host or on this device.
   virtual void copy(const Tensor& to, const Tensor& from, void* stream) = 0;
   virtual void synchronize(void* stream) = 0;

@@ -1,6 +1,3 @@
-#include <set>
-#include <unordered_map>
-
 #include "plan/passes.h"
 
 namespace octavo::plan {
@@ -29,22 +26,17 @@ int length(const Value& value) {
 
 class Fuser {
  public:
-  explicit Fuser(ir::Graph& graph) : graph_(graph) {}
+  explicit Fuser(ir::Graph& graph) : graph_(graph), readers_(graph.readers()) {}
 
   void run() {
-    const std::vector<ValueId> order = graph_.schedule(graph_.outputs);
-    for (const ValueId id : order) add_reads(id);
-    for (const ValueId id : graph_.outputs) readers_[id].insert(kTheCaller);
-    for (const ValueId id : order) {
-      while (inline_one(id)) {
+    for (const ValueId id : graph_.schedule(graph_.outputs)) {
+      while (inline_one(id) || hoist_scale(id)) {
       }
       if (graph_[id].is<ir::Map>() && !graph_.is_view(id)) become_epilogue(id);
     }
   }
 
  private:
-  static constexpr ValueId kTheCaller = -1;
-
   void add_reads(ValueId id) {
     for (const ValueId operand : graph_[id].operands()) readers_[operand].insert(id);
   }
@@ -83,6 +75,7 @@ class Fuser {
     const auto* reduce = reader.as<ir::Reduce>();
     const int in_body = count_loads(reader.body, source),
               in_term = reduce != nullptr ? count_loads(reduce->term, source) : 0;
+    if (in_term > 0 && reader.is_product()) return false;
     if (length(reader) + (in_body + in_term) * length(producer) > kMaxLines) return false;
     if (is_cheap(producer)) return true;
     const auto elements = [](const Dims& shape) { return static_cast<double>(product(shape).sample()); };
@@ -104,6 +97,29 @@ class Fuser {
     });
     replace(id, std::move(fused), source);
     return true;
+  }
+
+  // A factor that is a tensor times one number, as attention's are, need not be stored: the number scales the sum.
+  bool hoist_scale(ValueId id) {
+    if (!graph_[id].reduces_by(Op::Dot)) return false;
+    std::vector<Expr> factors = graph_[id].as<ir::Reduce>()->term.arguments();
+    for (Expr& factor : factors) {
+      const ValueId source = factor->slot;
+      const Expr& body = graph_[source].body;
+      if (!graph_[source].is<ir::Map>() || (body->op != Op::Mul && body->op != Op::Div) || !body[1].number() ||
+          body[0]->op != Op::Load || graph_[body[0]->slot].dtype != DType::Float32 ||
+          !std::ranges::all_of(body[0].arguments(), [](const Expr& x) { return !to_affine(x).rest; }))
+        continue;
+      factor = substitute(body[0], factor.arguments());
+      Value scaled = graph_[id];
+      std::get<ir::Reduce>(scaled.primitive).term = Expr::make({Op::Dot}, factors);
+      scaled.body = rewrite(scaled.body, [&](const Expr& node) {
+        return node->op == Op::Accumulator ? Expr::make(*body, {node, body[1]}) : Expr();
+      });
+      replace(id, std::move(scaled), source);
+      return true;
+    }
+    return false;
   }
 
   // If `reader` reads each element of the load's source exactly once, its index in terms of the source's.
@@ -136,6 +152,7 @@ class Fuser {
       if (!inverse || length(fused) + length(reader) > kMaxLines) continue;
 
       fused.dtype = reader.dtype;
+      fused.needs_fp32 = reader.needs_fp32;
       fused.body = rewrite(substitute(reader.body, *inverse), [&](const Expr& node) {
         return node->op == Op::Load && node->slot == source ? graph_[source].body : Expr();
       });
@@ -143,7 +160,10 @@ class Fuser {
       drop_reads(source);
       graph_[source] = std::move(fused);
       add_reads(source);
-      replace(id, {reader.name, reader.dtype, reader.shape, ir::Map{}, graph_.load(source, load.arguments())}, source);
+      replace(id,
+              {reader.name, reader.dtype, reader.shape, ir::Map{}, graph_.load(source, load.arguments()),
+               reader.needs_fp32},
+              source);
       return;
     }
   }

@@ -84,11 +84,16 @@ class Layout {
     for (int i = 0; i < count_of(graph_.outputs); ++i) {
       graph_.outputs[i] = embed_or_copy(graph_.outputs[i], given_buffer(graph_.outputs[i], Buffer::Kind::Output, i));
     }
-    std::for_each(order.rbegin(), order.rend(), [&](ValueId id) { embed_parts(id); });
+    std::for_each(order.rbegin(), order.rend(), [&](ValueId id) {
+      embed_parts(id);
+      embed_heads(id);
+    });
     for (const ValueId id : order) place(id);
 
     std::vector<ValueId> steps = graph_.schedule(graph_.outputs);
-    std::erase_if(steps, [&](ValueId id) { return !graph_[id].body || aliases_.contains(id); });
+    std::erase_if(steps, [&](ValueId id) {
+      return (!graph_[id].body && !graph_[id].is<ir::Routine>()) || aliases_.contains(id);
+    });
     return steps;
   }
 
@@ -109,9 +114,18 @@ class Layout {
     if (const auto* conv = value.as<ir::Conv>()) {
       wish_for(conv->input, {1, Wish::OfConv});
       // Floats fill a memory sector with a few pixels of one channel; bytes do not.
-      if (is_byte(value.dtype) || wishes_[id].strength < Wish::OfMap) wish_for(id, {1, Wish::OfConv});
+      if (piece_elements(value.dtype) > 1 || wishes_[id].strength < Wish::OfMap) wish_for(id, {1, Wish::OfConv});
     }
-    Wish wish = wishes_[id];
+    if (const auto* routine = value.as<ir::Routine>()) {
+      for (const ValueId input : routine->inputs) wish_for(input, {last_moving_axis(graph_[input].shape), Wish::OfMap});
+    }
+    if (value.is_product()) {
+      for (const ValueId factor : attention_factors(value)) wish_for(factor, {value.rank() - 1, Wish::OfConv});
+      return;
+    }
+    const int row_axis = value.row_axis();
+    wish_for(id, {row_axis, Wish::OfMap});
+    Wish wish = row_axis >= 0 ? Wish{row_axis, Wish::OfConv} : wishes_[id];
     if (const auto* concat = value.as<ir::Concat>()) {
       for (const ValueId part : concat->parts) wish_for(part, wish);
     }
@@ -147,7 +161,8 @@ class Layout {
 
   Placement scratch_buffer(const Value& value, Wish wish) {
     Dims extents = value.shape;
-    if (wish.strength == Wish::OfConv && is_byte(value.dtype)) extents[wish.axis] = (extents[wish.axis] + 15) / 16 * 16;
+    if (const int piece = piece_elements(value.dtype); wish.strength == Wish::OfConv)
+      extents[wish.axis] = (extents[wish.axis] + piece - 1) / piece * piece;
     return add_buffer({Buffer::Kind::Scratch, value.dtype, product(extents)},
                       dense_strides(extents, wish.axis, wish.axis < 0 ? 1 : extents[wish.axis]));
   }
@@ -184,7 +199,7 @@ class Layout {
   // Has `id` computed at `placement`, if it is computed at all and has no place yet.
   bool embed(ValueId id, const Placement& placement) {
     const Value& value = graph_[id];
-    if (placed_.contains(id) || value.is<ir::Constant>()) return false;
+    if (placed_.contains(id) || value.is<ir::Constant>() || value.is<ir::Routine>()) return false;
     if (const auto* reshape = value.as<ir::Reshape>()) {
       const auto source = reshaped(graph_.guards, placement, value.shape, graph_[reshape->input].shape);
       if (!source || !embed(reshape->input, *source)) return false;
@@ -211,8 +226,47 @@ class Layout {
     }
   }
 
+  // Attention's heads are transposed and then merged, so the product writes them in that order.
+  void embed_heads(ValueId id) {
+    const auto* reshape = graph_[id].as<ir::Reshape>();
+    if (reshape == nullptr || placed_.contains(reshape->input) || !graph_.is_view(reshape->input)) return;
+    const Value &view = graph_[reshape->input], &source = graph_[view.body->slot];
+    if (source.is_product() && !placed_.contains(view.body->slot) &&
+        uses_axis(view.body.arguments().back(), view.rank() - 1))
+      embed(reshape->input, scratch_buffer(view, {}));
+  }
+
+  bool has_rows_in_pieces(ValueId id) const {
+    const Placement& placement = placed_.at(id);
+    const auto is_aligned = [&](const Dim& size) {
+      return size.known_divisor() % piece_elements(graph_[id].dtype) == 0;
+    };
+    return placement.strides.back() == 1 && is_aligned(placement.offset) &&
+           std::all_of(placement.strides.begin(), placement.strides.end() - 1, is_aligned);
+  }
+
+  bool is_dense(ValueId id) const {
+    const Dims &shape = graph_[id].shape, dense = row_major(shape);
+    return std::ranges::all_of(first_axes(count_of(shape)), [&](int axis) {
+      return shape[axis] == 1 || placed_.at(id).strides[axis] == dense[axis];
+    });
+  }
+
+  void read_dense_copy(Value& reader, ValueId operand) {
+    reader.redirect(operand, add_copy(operand, graph_[operand].shape, scratch_buffer(graph_[operand], {})));
+  }
+
   void place(ValueId id) {
     Value& value = graph_[id];
+    for (const ValueId factor : attention_factors(value)) {
+      if (!has_rows_in_pieces(factor)) read_dense_copy(value, factor);
+    }
+    if (value.is<ir::Routine>()) {
+      for (const ValueId input : value.operands()) {
+        if (!is_dense(input)) read_dense_copy(value, input);
+      }
+      placed_[id] = scratch_buffer(value, {});
+    }
     if (auto* conv = std::get_if<ir::Conv>(&value.primitive)) {
       Value input = graph_[conv->input];
       if (!pixel_pitch(plan_, input, placed_.at(conv->input))) {

@@ -25,17 +25,30 @@ ir::Value folded_input(const ir::Graph& graph, const ir::Value& value, const ir:
   return {value.name, input.dtype, shape, ir::Map{}, select(inside, graph.load(conv.input, source), conv.zero_point)};
 }
 
-Tensor folded_weights(const ir::Conv& conv, const Shape& taps) {
-  Tensor folded = zeros(DType::Int8, {conv.filters(), taps[0], taps[1], kFoldedChannels});
-  const auto [down, across] = conv.stride;
-  Shape at(4);
-  for (const std::int8_t weight : elements_of<std::int8_t>(conv.weights)) {
+Tensor folded_weights(const ir::Conv& conv, const Shape& taps, std::array<int, 2> block, int64_t channels) {
+  Tensor folded = zeros(conv.weights.dtype(), {conv.filters(), taps[0], taps[1], channels});
+  const auto [down, across] = block;
+  const int64_t bytes = size_of(folded.dtype()), run = bytes * conv.channels();
+  Shape at(3);
+  for (int64_t from = 0; from < conv.weights.elements() * bytes;
+       from += run, next_index(at, std::span(conv.weights.shape()).first(3))) {
     const int64_t pixel = (at[0] * taps[0] + at[1] / down) * taps[1] + at[2] / across;
-    const int64_t channel = (at[1] % down * across + at[2] % across) * conv.channels() + at[3];
-    folded.data<std::int8_t>()[pixel * kFoldedChannels + channel] = weight;
-    next_index(at, conv.weights.shape());
+    const int64_t channel = (at[1] % down * across + at[2] % across) * conv.channels();
+    std::copy_n(conv.weights.data<char>() + from, run, folded.data<char>() + (pixel * channels + channel) * bytes);
   }
   return folded;
+}
+
+// Bytes past a pixel's channels meet weights of 0, but FP16 ones could be NaN.
+void fill_up(ir::Graph& graph, ir::Value& value) {
+  auto& conv = std::get<ir::Conv>(value.primitive);
+  ir::Index index = ir::loop_index(4);
+  const Expr channel = std::exchange(index[1], min(index[1], conv.channels() - 1));
+  Dims shape = graph[conv.input].shape;
+  shape[1] = round_up(conv.channels(), 8);
+  conv.input = graph.add({value.name, DType::Float32, shape, ir::Map{},
+                          select(channel < conv.channels(), graph.load(conv.input, index), 0)});
+  conv.weights = folded_weights(conv, {conv.taps(0), conv.taps(1)}, {1, 1}, shape[1].sample());
 }
 
 }  // namespace
@@ -43,12 +56,15 @@ Tensor folded_weights(const ir::Conv& conv, const Shape& taps) {
 void fold_narrow_inputs(ir::Graph& graph) {
   for (const ir::ValueId id : graph.schedule(graph.outputs)) {
     const auto* conv = graph[id].as<ir::Conv>();
-    if (conv == nullptr || !conv->is_integer() || conv->dilation != std::array{1, 1}) continue;
+    if (conv == nullptr || !(conv->is_integer() || conv->is_half())) continue;
     const int64_t block = int64_t{conv->stride[0]} * conv->stride[1];
-    if (block == 1 || block * conv->channels() > kFoldedChannels) continue;
+    if (block == 1 || block * conv->channels() > kFoldedChannels || conv->dilation != std::array{1, 1}) {
+      if (conv->is_half() && conv->channels() % 8 != 0) fill_up(graph, graph[id]);
+      continue;
+    }
     const Shape taps = {ceil_div(conv->taps(0), conv->stride[0]), ceil_div(conv->taps(1), conv->stride[1])};
     graph[id].primitive = ir::Conv{.input = graph.add(folded_input(graph, graph[id], *conv, taps)),
-                                   .weights = folded_weights(*conv, taps),
+                                   .weights = folded_weights(*conv, taps, conv->stride, kFoldedChannels),
                                    .model_weights = conv->model_weights,
                                    .zero_point = conv->zero_point};
   }

@@ -5,12 +5,24 @@
 
 namespace octavo::plan {
 
-/// Gives a strided 8-bit Conv with very few channels, such as a network's stem, an input whose pixels each hold a
-/// whole stride's block. The sums are the same.
+/// Gives a strided 8-bit or FP16 Conv with very few channels, such as a network's stem, an input whose pixels each hold
+/// a whole stride's block. The sums are the same. Other FP16 inputs are filled up to whole pieces of 16 bytes.
 void fold_narrow_inputs(ir::Graph& graph);
 
 /// Merges Maps into their readers, and into the Conv or Reduce before them.
 void fuse(ir::Graph& graph);
+
+/// Merges reductions along one axis into the Map that uses them, so that a Softmax or a normalisation is one step
+/// however it was spelt.
+void fuse_rows(ir::Graph& graph);
+
+/// Makes one step of a product, a Softmax over its rows, and a product with that. Its factors are FP16.
+void fuse_attention(ir::Graph& graph);
+/// The queries, keys and values of such a step; none for other values.
+std::vector<ir::ValueId> attention_factors(const ir::Value& value);
+
+/// Stores as FP16 what products read as FP16. A value that overflows there fails the run.
+void store_halves(ir::Graph& graph);
 
 /// Multiplies out the per-channel constants in the epilogue of each integer sum, leaving as few FMAs as it can.
 void fold_scales(ir::Graph& graph);
@@ -18,6 +30,9 @@ void fold_scales(ir::Graph& graph);
 /// Places every value, so that views, Reshape and Concat are addressing, and adds copies where that cannot be.
 /// Returns the values that need a step, in order.
 std::vector<ir::ValueId> lay_out(Plan& plan);
+
+/// Tensor cores are fed in pieces of 16 bytes.
+inline int piece_elements(DType dtype) { return is_byte(dtype) || dtype == DType::Float16 ? 16 / size_of(dtype) : 1; }
 
 /// The distance between pixels if `placement` suits a Conv as its input.
 std::optional<int64_t> pixel_pitch(Plan& plan, const ir::Value& input, const Placement& placement);

@@ -45,7 +45,22 @@ std::vector<int> Step::buffers_read() const {
   return buffers;
 }
 
-Dim Step::multiply_adds() const { return conv ? product(rows) * conv->model_weights : 0; }
+Dim Step::multiply_adds() const {
+  if (conv) return product(rows) * conv->model_weights;
+  if (combine == ir::Op::Attend) return product(rows) * window[0] * (window[1] + lanes);
+  return combine == ir::Op::Dot ? product(rows) * lanes * window[0] : 0;
+}
+
+const Access& Step::factor(int number) const {
+  const std::vector<ir::Program::Line>& lines = term.value().lines;
+  return loads[lines[lines.back().arguments[number]].slot];
+}
+
+int Step::matrix_axis() const {
+  const int last = lane_axis() - 1;
+  const auto is_shared = [&](int number) { return factor(number).strides[last] == 0; };
+  return last >= 0 && (combine == ir::Op::Dot ? is_shared(1) : is_shared(2) && is_shared(3)) ? last : -1;
+}
 
 std::vector<Variation> variations(const Step& step, const ir::Program& program) {
   std::vector<Variation> all;
@@ -64,6 +79,7 @@ std::vector<Variation> variations(const Step& step, const ir::Program& program) 
       variation.by_row |= all[argument].by_row;
       variation.by_lane |= all[argument].by_lane;
     }
+    if (is_row_reduction(line.op)) variation = {.by_row = true};
     all.push_back(variation);
   }
   return all;
@@ -73,6 +89,9 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   fold_constants(graph);
   if (options.fold_narrow_inputs) fold_narrow_inputs(graph);
   fuse(graph);
+  fuse_rows(graph);
+  if (options.has_half) fuse_attention(graph);
+  store_halves(graph);
   fold_scales(graph);
 
   Plan plan{std::move(graph), {}, {}, {}};

@@ -34,8 +34,8 @@ struct Access : Placement {
   bool operator==(const Access&) const = default;
 };
 
-/// A Conv whose input is NHWC, with `pitch` elements from one pixel to the next. For 8-bit inputs the pitch and the
-/// address are multiples of 16, and a pixel may be read up to the next such multiple.
+/// A Conv whose input is NHWC, with `pitch` elements from one pixel to the next. For 8-bit and FP16 inputs the pitch
+/// and the address are multiples of 16 bytes, and a pixel may be read up to the next such multiple.
 struct Convolution : ir::Conv {
   Access pixels;
   int64_t pitch = 0;
@@ -61,12 +61,25 @@ struct Step {
   ir::Op combine = ir::Op::Add;
   int ways = 1;
 
+  /// Its rows are the tasks, and its loads the inputs.
+  std::optional<ir::Routine> routine;
+
   /// It depends on sizes alone, so it runs once per shape.
   bool is_setup = false;
 
   int lane_axis() const { return count_of(rows); }
   std::vector<int> buffers_read() const;
   Dim multiply_adds() const;
+  bool has_row_reductions() const {
+    return std::ranges::any_of(body.lines, ir::is_row_reduction, &ir::Program::Line::op);
+  }
+
+  /// For products: the Load that is this argument of the term.
+  const Access& factor(int number) const;
+  /// For products: the axis of the rows that make one matrix, which is their last; -1 if each matrix has one row.
+  int matrix_axis() const;
+  Dim matrix_rows() const { return matrix_axis() < 0 ? 1 : rows.back(); }
+  Dim matrices() const { return product(std::span(rows).first(matrix_axis() < 0 ? lane_axis() : matrix_axis())); }
 };
 
 /// What varies within a step, for each line of a program.
@@ -86,6 +99,8 @@ struct Plan {
 struct Options {
   /// For kernels that read 16 channels at a time: see fold_narrow_inputs.
   bool fold_narrow_inputs = false;
+  /// Whether attention may run in FP16, as one step.
+  bool has_half = false;
 };
 
 Plan make_plan(ir::Graph graph, const Options& options);

@@ -32,15 +32,20 @@ class StepBuilder {
 
   Step build() {
     const bool is_conv = value_.is<ir::Conv>();
-    Axes rows = is_conv ? moving({0, 2, 3}) : moving(output_axes_by_stride());
-    innermost_ = is_conv ? 1 : rows.empty() ? -1 : rows.back().logical;
+    const int fixed_lane = is_conv ? 1 : value_.is_product() ? value_.rank() - 1 : value_.row_axis();
+    std::vector<int> row_axes = is_conv || value_.is_product() ? first_axes(value_.rank()) : output_axes_by_stride();
+    std::erase(row_axes, fixed_lane);
+    Axes rows = moving(row_axes);
+    innermost_ = fixed_lane >= 0 || rows.empty() ? fixed_lane : rows.back().logical;
     value_.transform([&](const Expr& root) { return with_addresses(root); });
 
     rows = merged(rows);
-    const Axis lane = is_conv ? Axis{1, sizes_[1]} : take_lane(rows);
+    const Axis lane = fixed_lane >= 0 ? Axis{fixed_lane, sizes_[fixed_lane]} : take_lane(rows);
     std::vector<int> window_axes(sizes_.size() - value_.shape.size());
     std::iota(window_axes.begin(), window_axes.end(), value_.rank());
-    const Axes window = merged(moving(window_axes));
+    Axes window;
+    for (const int axis : window_axes) window.push_back({axis, sizes_[axis]});
+    if (!value_.is_product()) window = merged(moving(window_axes));
 
     for (const Axis& axis : rows) step_.rows.push_back(axis.size);
     step_.lanes = lane.size;
@@ -53,7 +58,7 @@ class StepBuilder {
     if (const auto* reduce = value_.as<ir::Reduce>()) {
       step_.term = ir::Program(reduce->term);
       step_.combine = reduce->combine;
-      step_.ways = reduction_ways(reduce->window);
+      step_.ways = value_.is_product() ? 1 : reduction_ways(reduce->window);
     }
     if (is_conv) step_.conv = convolution(*value_.as<ir::Conv>());
     return std::move(step_);
@@ -175,8 +180,27 @@ class StepBuilder {
   Step step_ = {};
 };
 
+Step routine_step(const Plan& plan, ir::ValueId id, const ir::Routine& routine) {
+  const auto whole = [&](ir::ValueId which) {
+    const Placement& placement = plan.placements.at(which);
+    return Access{{placement.buffer, placement.offset, {0, 0}}, plan.graph[which].dtype};
+  };
+  Step step{};
+  step.value = id;
+  step.name = plan.graph[id].name;
+  step.rows = {routine.tasks};
+  step.lanes = 1;
+  std::ranges::transform(routine.inputs, std::back_inserter(step.loads), whole);
+  step.store = whole(id);
+  step.routine = routine;
+  return step;
+}
+
 }  // namespace
 
-Step make_step(Plan& plan, ir::ValueId id) { return StepBuilder(plan, id).build(); }
+Step make_step(Plan& plan, ir::ValueId id) {
+  const auto* routine = plan.graph[id].as<ir::Routine>();
+  return routine != nullptr ? routine_step(plan, id, *routine) : StepBuilder(plan, id).build();
+}
 
 }  // namespace octavo::plan

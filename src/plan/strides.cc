@@ -34,7 +34,7 @@ std::optional<int64_t> pixel_pitch(Plan& plan, const ir::Value& input, const Pla
   const Dims &shape = input.shape, &strides = placement.strides;
   if (plan.buffers[placement.buffer].kind != Buffer::Kind::Scratch || (shape[1] != 1 && strides[1] != 1))
     return std::nullopt;
-  const int alignment = is_byte(input.dtype) ? 16 : 1;
+  const int alignment = piece_elements(input.dtype);
   std::optional<Dim> pitch;
   Dim pixels = 1;
   for (const int axis : {3, 2, 0}) {

@@ -100,6 +100,11 @@ class Calibration {
     });
   }
 
+  Statistic statistic() const {
+    if (options_.for_half) return Statistic::Magnitudes;
+    return options_.method.kind == RangeMethod::Kind::MinMax ? Statistic::Extremes : Statistic::Histograms;
+  }
+
   // Small batches stay in a CPU's caches; large ones fill a GPU.
   int64_t batch_size() const {
     if (fixed_batch(inputs_[0]) > 0) return fixed_batch(inputs_[0]);
@@ -160,9 +165,7 @@ class Calibration {
       Tensors named;
       for (int i = 0; i < count_of(inputs_); ++i)
         engine::check_shape(inputs_[i], (named[inputs_[i].name] = tensors[i]).shape());
-      if (!observer_)
-        observer_.emplace(model_, engine::shapes_of(tensors), options_.method.kind != RangeMethod::Kind::MinMax,
-                          backend_);
+      if (!observer_) observer_.emplace(model_, engine::shapes_of(tensors), statistic(), backend_);
       observer_->observe(named, copies);
     });
   }

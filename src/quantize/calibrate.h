@@ -18,6 +18,7 @@ struct CalibrationOptions {
   RangeMethod method;
   int64_t max_samples = 0;
   std::function<void(int64_t samples)> progress;
+  bool for_half = false;  ///< gives the extremes of every float tensor
 };
 
 /// Runs the float model over the batches once, and fills in all of a cache but its fingerprint and recipe.

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "engine/state.h"
-#include "model/normalise.h"
-#include "quantize/graph_writer.h"
+#include "model/graph_writer.h"
+#include "model/order.h"
 #include "quantize/scheme.h"
 
 namespace octavo::quantize {
@@ -16,33 +16,64 @@ Engine engine_for(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& 
   return Engine(std::make_shared<EngineState>(std::move(file), backend));
 }
 
+std::vector<Probe> rounded_tensors(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes) {
+  const Scheme scheme = find_scheme(model, sample_shapes);
+  std::vector<Probe> probes;
+  for (const Site& site : scheme.rounded_sites())
+    probes.push_back({site, {}, std::ssize(scheme.carried.at(site).channels)});
+  return probes;
+}
+
+// Any axis of a fixed size will do as the channels; the longest gives the most to work on side by side.
+std::vector<Probe> float_tensors(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes) {
+  constexpr int64_t kMostChannels = 1 << 16;
+  const lower::Outline outline(model);
+  const lower::Lowered lowered = lower::lower(model, sample_shapes);
+  std::vector<Probe> probes;
+  for (const auto& [name, id] : lowered.tensors) {
+    const ir::Value& value = lowered.graph[id];
+    if (value.dtype != DType::Float32 || value.rank() == 0 || outline.is_constant(name) ||
+        !outline.is_needed(model.graph(), 0, name))
+      continue;
+    const auto usable = [&](const ir::Dim& size) {
+      return size.is_constant() && size.sample() <= kMostChannels ? size.sample() : 0;
+    };
+    const auto channels = std::ranges::max_element(value.shape, {}, usable);
+    if (usable(*channels) > 0)
+      probes.push_back({{name, static_cast<int>(channels - value.shape.begin())}, {}, channels->sample()});
+  }
+  return probes;
+}
+
 }  // namespace
 
-Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, bool counts,
+Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
                    const std::shared_ptr<plan::Backend>& backend)
-    : engine_(engine_for(with_probes(model, sample_shapes, counts), backend)), context_(engine_.context()) {}
+    : statistic_(statistic),
+      engine_(engine_for(with_probes(model, sample_shapes), backend)),
+      context_(engine_.context()) {}
 
-onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes, bool counts) {
-  const Scheme scheme = find_scheme(model, sample_shapes);
+onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
+  probes_ =
+      statistic_ == Statistic::Magnitudes ? float_tensors(model, sample_shapes) : rounded_tensors(model, sample_shapes);
   onnx::GraphProto& graph = *model.mutable_graph();
   // In the model's order, so that each tensor is freed early and an error names the first one at fault.
   std::unordered_map<std::string, int> position;
   for (int i = 0; i < graph.node_size(); ++i) {
     for (const std::string& output : graph.node(i).output()) position[output] = i + 1;
   }
-  std::vector<Site> sites = scheme.rounded_sites();
-  std::ranges::stable_sort(sites, {}, [&](const Site& site) { return position[site.tensor]; });
+  std::ranges::stable_sort(probes_, {}, [&](const Probe& probe) { return position[probe.site.tensor]; });
 
   graph.clear_output();
-  GraphWriter writer(graph);
-  for (const Site& site : sites) {
+  model::GraphWriter writer(graph);
+  for (auto& [site, name, channels] : probes_) {
     onnx::NodeProto& node = writer.add_node(lower::kTallyOperator, site.tensor + "/tally", {site.tensor});
-    set_attribute(node, "axis", site.axis);
-    set_attribute(node, "counts", counts ? 1 : 0);
+    model::set_attribute(node, "axis", site.axis);
+    model::set_attribute(node, "counts", statistic_ == Statistic::Histograms ? 1 : 0);
     onnx::ValueInfoProto& output = *graph.add_output();
     output.set_name(node.name());
     output.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::INT64);
-    probes_.push_back({site, node.name()});
+    name = node.name();
   }
   model::remove_unused(graph);
   return model;
@@ -50,13 +81,11 @@ onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector
 
 void Observer::observe(const Tensors& inputs, int64_t copies) {
   Tensors& state = states_[copies];
-  if (state.empty()) {
-    Shapes shapes;
-    for (const auto& [name, tensor] : inputs) shapes[name] = tensor.shape();
-    for (const auto& [name, shape] : context_.output_shapes(shapes))
-      state[name] = engine_.to_device(zeros(DType::Int64, shape));
-  }
+  for (const Probe& probe : std::span(probes_).subspan(state.size()))
+    state[probe.output] = engine_.to_device(
+        zeros(DType::Int64, {statistic_ == Statistic::Histograms ? 1 + tally::kBins : 1, probe.channels}));
   context_.run(inputs, state);
+  if (statistic_ == Statistic::Magnitudes) return;
   for (const Probe& probe : probes_) {
     for (const tally::Extremes extremes : download(state.at(probe.output), false).extremes) {
       check_finite(std::bit_cast<float>(std::max(extremes.below, extremes.above)), probe.site.tensor);

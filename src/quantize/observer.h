@@ -7,11 +7,23 @@
 
 namespace octavo::quantize {
 
-/// The float model with statistics of each rounded tensor as its only outputs. They stay on the device, and each run
-/// adds to them.
+/// What calibration gathers.
+enum class Statistic : std::uint8_t {
+  Extremes,    ///< of each tensor that INT8 rounds
+  Histograms,  ///< of the same
+  Magnitudes,  ///< the extremes of every float tensor, for FP16. There, infinity is no error.
+};
+
+struct Probe {
+  Site site;
+  std::string output;
+  int64_t channels;
+};
+
+/// The float model with statistics as its only outputs. They stay on the device, and each run adds to them.
 class Observer {
  public:
-  Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, bool counts,
+  Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
            const std::shared_ptr<plan::Backend>& backend);
 
   /// `copies` says how often each sample is repeated in the batch, so that it still counts once.
@@ -20,14 +32,10 @@ class Observer {
   std::map<Site, Ranges> ranges(const RangeMethod& method) const;
 
  private:
-  struct Probe {
-    Site site;
-    std::string output;
-  };
-
-  onnx::ModelProto with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes, bool counts);
+  onnx::ModelProto with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes);
   Statistics download(const Tensor& state, bool with_counts) const;
 
+  Statistic statistic_;
   std::vector<Probe> probes_;
   Engine engine_;
   Context context_;

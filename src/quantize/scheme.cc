@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/reference.h"
+#include "model/subgraphs.h"
 
 namespace octavo::quantize {
 namespace {
@@ -32,7 +33,7 @@ class SchemeFinder {
 
   Scheme find() {
     const std::vector<bool> feeds_product = reaching([&](int i) { return is_product(graph_.node(i)); });
-    for (int i = 0; i < graph_.node_size(); ++i) {
+    for (int i = 0; i < lowered_.end; ++i) {
       if (!is_product(graph_.node(i))) continue;
       if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty())
         scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
@@ -52,7 +53,7 @@ class SchemeFinder {
 
   static std::vector<std::string> data_inputs(const NodeProto& node) {
     if (is_one_of(node, {"Shape", "Size"})) return {};
-    return {node.input().begin(), node.input().end()};
+    return model::reads_of(node);
   }
 
   int depth_of(const std::string& name) const { return depth_.contains(name) ? depth_.at(name) : kStatic; }
@@ -83,10 +84,10 @@ class SchemeFinder {
   // Returns why not, if the node stays in float.
   std::string add_layer(int number, bool is_last) {
     const NodeProto& node = graph_.node(number);
+    if (depth_of(node.input(0)) == kStatic) return "it does not depend on the inputs";
     const ir::Value& input = value(node.input(0));
     const std::optional<Tensor> weights = ir::constant_value(lowered_.graph, lowered_.tensors.at(node.input(1)));
     if (!weights) return "it multiplies two computed tensors";
-    if (depth_of(node.input(0)) == kStatic) return "it does not depend on the inputs";
     if (weights->dtype() != DType::Float32) return "it is not float32";
     if (const NodeProto* source = producer(node.input(1));
         source != nullptr && source->op_type() == "DequantizeLinear") {
@@ -116,10 +117,10 @@ class SchemeFinder {
   void add_shortcut(const NodeProto& add) {
     const std::string &a = add.input(0), &b = add.input(1);
     const Site shorter{depth_of(b) < depth_of(a) ? b : a, 1};
+    if (depth_of(shorter.tensor) <= 0) return;
     const ir::Value& tensor = value(shorter.tensor);
-    const bool is_residual = a != b && depth_of(shorter.tensor) > 0 && tensor.dtype == DType::Float32 &&
-                             tensor.rank() == 4 && tensor.shape[1].is_constant() &&
-                             samples(value(a).shape) == samples(value(b).shape);
+    const bool is_residual = a != b && tensor.dtype == DType::Float32 && tensor.rank() == 4 &&
+                             tensor.shape[1].is_constant() && samples(value(a).shape) == samples(value(b).shape);
     const NodeProto* source = producer(shorter.tensor);
     if (source != nullptr && source->op_type() == "BatchNormalization") source = producer(source->input(0));
     if (is_residual && source != nullptr && source->op_type() == "Conv" && !scheme_.carried.contains({a, 1}) &&
@@ -162,9 +163,12 @@ class SchemeFinder {
         return value(output).shape[site.axis].is_constant() && sliced_channels(output, node.input(0), site.axis);
       });
     }
-    const auto* mode = model::find_attribute(node, "mode");
+    const auto *mode = model::find_attribute(node, "mode"),
+               *filler = model::find_attribute(node, "extrapolation_value");
     return value(node.input(0)).shape[site.axis] == value(site.tensor).shape[site.axis] &&
-           (mode == nullptr || mode->s() == "nearest") && (node.op_type() != "MaxPool" || site.axis < 2);
+           (mode == nullptr || mode->s() == "nearest") &&
+           (node.op_type() != "MaxPool" || (site.axis < 2 && node.output_size() == 1)) &&
+           (filler == nullptr || filler->f() == 0);
   }
 
   // Makes the tensor available in 8 bits, or says why it cannot be.

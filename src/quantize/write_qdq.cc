@@ -5,8 +5,8 @@
 #include <climits>
 #include <cmath>
 
-#include "model/normalise.h"
-#include "quantize/graph_writer.h"
+#include "model/graph_writer.h"
+#include "model/order.h"
 
 namespace octavo::quantize {
 namespace {
@@ -119,14 +119,14 @@ class Rewriter {
         {writer_.add_constant(name + "/quantized", bytes),
          writer_.add_constant(name + "/scales", make_tensor(DType::Float32, {layer.filters()}, scales)),
          writer_.add_constant(name + "/zero_points", zeros(DType::Int8, {layer.filters()}))});
-    set_attribute(node, "axis", layer.filter_axis);
+    model::set_attribute(node, "axis", layer.filter_axis);
     return node.name();
   }
 
   onnx::GraphProto& graph_;
   const Scheme& scheme_;
   std::map<Site, Steps> steps_;
-  GraphWriter writer_;
+  model::GraphWriter writer_;
   std::string unit_scale_;
   std::map<Site, std::string> in_steps_;
   std::map<std::string, std::string> restored_;

@@ -133,6 +133,9 @@ Status cuMemFree_v2(void* address) {
   return 0;
 }
 
+Status cuMemHostAlloc(void** address, std::size_t bytes, unsigned) { return cuMemAlloc_v2(address, bytes); }
+Status cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
+
 Status cuMemcpyAsync(void* to, const void* from, std::size_t bytes, Handle) {
   std::memcpy(to, from, bytes);
   return contexts.empty() ? kNoContext : 0;

@@ -64,8 +64,8 @@ int nvrtcCompileProgram(Program* program, int, const char* const*) {
   for (const auto& [name, text] : program->files) std::ofstream(folder / name) << text;
   const bool built =
       run({TWIN_COMPILER, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off",
-           "-fno-strict-aliasing", "-fno-gnu-unique", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
-           folder / "step.cc", TWIN_DRIVER, "-o", folder / "step.so"});
+           "-fno-strict-aliasing", "-march=native", "-fno-gnu-unique", "-fsanitize=alignment",
+           "-fsanitize-undefined-trap-on-error", folder / "step.cc", TWIN_DRIVER, "-o", folder / "step.so"});
   if (built) fs::rename(folder / "step.so", program->image);
   fs::remove_all(folder);
   return built ? 0 : 1;

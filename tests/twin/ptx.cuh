@@ -21,7 +21,10 @@ using u64 = unsigned long long;
 
 inline void __syncthreads() { twin::sync_block(); }
 inline void atomicAdd(u32* to, u32 value) { *to += value; }
-inline void atomicMax(u32* to, u32 value) { *to = value > *to ? value : *to; }
+template <class T>
+void atomicMax(T* to, T value) {
+  *to = value > *to ? value : *to;
+}
 inline u32 __umulhi(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
 inline int __float2int_rn(float x) { return octavo::scalar::cast<int>(rintf(x)); }
 
@@ -39,6 +42,13 @@ inline u32 shared_address(const void* pointer) {
 }
 inline void let_next_kernel_start() {}
 inline void await_previous_kernel() { twin::this_thread().awaited_previous = true; }
+
+inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+
+inline u32 pack_halves(float low, float high) {
+  const auto bits = [](float x) -> u32 { return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x)); };
+  return bits(low) | bits(high) << 16;
+}
 
 template <bool kSigned>
 u32 pack_bytes(int a, int b, int c, int d) {
@@ -79,20 +89,38 @@ void await_copies() {
 }
 
 template <bool kSigned>
-int dot(u32 pixels, u32 weights) {
-  int sum = 0;
+void add_products(int& sum, u32 pixels, u32 weights) {
   for (int i = 0; i < 4; ++i) sum += extract_byte<kSigned>(pixels, i) * extract_byte<true>(weights, i);
-  return sum;
 }
 
 template <bool kSigned>
-__attribute__((noinline)) void mma(int* sums, const u32* upper, const u32* lower, const u32* column) {
+void add_products(float& sum, u32 pixels, u32 weights) {
+  sum += half_to_float(pixels) * half_to_float(weights) + half_to_float(pixels >> 16) * half_to_float(weights >> 16);
+}
+
+template <bool kTransposed>
+__attribute__((noinline)) void load_matrices(u32 (&words)[4], const void* row) {
+  const u32 mine = shared_address(row);
+  if (mine % 16 != 0) twin::die("misaligned ldmatrix");
+  const u32* rows = twin::exchange(&mine, 1);
+  const int quad = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+  for (int i = 0; i < 4; ++i) {
+    const auto half = [&](int y, int x) -> u32 {
+      return reinterpret_cast<unsigned short*>(shared_memory() + rows[(i * 8 + y) * 8])[x];
+    };
+    words[i] =
+        kTransposed ? half(pair, quad) | half(pair + 1, quad) << 16 : half(quad, pair) | half(quad, pair + 1) << 16;
+  }
+}
+
+template <bool kSigned, class Sum>
+__attribute__((noinline)) void mma(Sum* sums, const u32* upper, const u32* lower, const u32* column) {
   const u32 mine[6] = {upper[0], upper[1], lower[0], lower[1], column[0], column[1]};
   const u32* all = twin::exchange(mine, 6);
   const int lane = threadIdx.x % 32;
   for (int i = 0; i < 4; ++i) {
     const u32 *row = all + lane / 4 * 32 + i / 2 * 2, *weights = all + (lane % 4 * 2 + i % 2) * 32 + 4;
-    for (int k = 0; k < 8; ++k) sums[i] += dot<kSigned>(row[k / 2 * 8 + k % 2], weights[k / 2 * 8 + k % 2]);
+    for (int k = 0; k < 8; ++k) add_products<kSigned>(sums[i], row[k / 2 * 8 + k % 2], weights[k / 2 * 8 + k % 2]);
   }
 }
 
@@ -169,11 +197,11 @@ template <int kPending>
 void await_products() {
   twin::exchange(nullptr, 0);
 }
-template <int kCount>
-void pin_sums(int (&)[kCount]) {}
+template <class Sums>
+void pin_sums(Sums&) {}
 
-template <bool kSigned, int kCount>
-__attribute__((noinline)) void wgmma(int (&sums)[kCount], u64 rows, u64 columns) {
+template <bool kSigned, class Sum, int kCount>
+__attribute__((noinline)) void wgmma(Sum (&sums)[kCount], u64 rows, u64 columns) {
   const auto word = [](u64 descriptor, int row, int k) {
     const int width = 256 >> (descriptor >> 62);
     const u32 address = (descriptor & 0x3FFF) * 16 + row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * width + k;
@@ -182,6 +210,6 @@ __attribute__((noinline)) void wgmma(int (&sums)[kCount], u64 rows, u64 columns)
   const int thread = threadIdx.x % 128;
   for (int i = 0; i < kCount; ++i) {
     const int row = thread / 32 * 16 + thread % 32 / 4 + i % 4 / 2 * 8, column = i / 4 * 8 + thread % 4 * 2 + i % 2;
-    for (int k = 0; k < 32; k += 4) sums[i] += dot<kSigned>(word(rows, row, k), word(columns, column, k));
+    for (int k = 0; k < 32; k += 4) add_products<kSigned>(sums[i], word(rows, row, k), word(columns, column, k));
   }
 }

@@ -1,4 +1,4 @@
-// From tensor-core sums to stored results, for every INT8 main loop.
+// From tensor-core sums to stored results, for every INT8 and FP16 main loop.
 //
 // Filters are permuted when packed so that, in each span of up to 64 columns, a thread's sums are adjacent filters.
 // It then stores whole vectors, with no trip through shared memory.
@@ -7,16 +7,13 @@
 #include "conv_geometry.cuh"
 
 constexpr bool kSignedPixels = kIsSigned<Pixel>;
+constexpr int kChannelBytes = Layer::kChannels * sizeof(Pixel);
 constexpr int kRowTiles = Tile::kWarpRows / 16;
 constexpr int kSpan = least(Tile::kWarpColumns, 64), kSpans = Tile::kWarpColumns / kSpan, kRun = kSpan / 4;
 constexpr int kConstantBytes = Layer::kConstants * Tile::kColumns * sizeof(float);
 
 /// [16 rows][8 columns][upper or lower row][column]
-using Sums = int[kRowTiles][Tile::kWarpColumns / 2];
-
-OCTAVO_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / 32); }
-OCTAVO_DEVICE int quad_index() { return static_cast<int>(threadIdx.x % 32 / 4); }
-OCTAVO_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
+using Sums = Layer::Sum[kRowTiles][Tile::kWarpColumns / 2];
 
 /// Copies the epilogue's per-filter constants to shared memory, ordered so that a quad reads 64 adjacent bytes.
 OCTAVO_DEVICE void stage_constants(const Arguments& a, int first_column, float* constants) {
@@ -73,7 +70,8 @@ class Epilogue {
     bodies_[span][row].begin(a, least(row_ + 8 * row, Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
   }
 
-  OCTAVO_DEVICE void finish_pair(const Arguments& a, const float* constants, const int* sums, int span, int upper) {
+  OCTAVO_DEVICE void finish_pair(const Arguments& a, const float* constants, const Layer::Sum* sums, int span,
+                                 int upper) {
     if constexpr (!Tile::kPrefetches) {
       begin(a, span, upper);
       begin(a, span, upper + 1);

@@ -2,18 +2,11 @@
 #pragma once
 
 #include "conv_geometry.cuh"
+#include "fma_tile.cuh"
 
-constexpr int kDepth = 16, kTotalDepth = kTaps * Layer::kChannels, kSteps = ceil_div(kTotalDepth, kDepth);
-constexpr int kThreadsAcross = Tile::kColumns / 4, kThreadRows = Tile::kRows * kThreadsAcross / Tile::kThreads;
+constexpr int kTotalDepth = kTaps * Layer::kChannels, kSteps = ceil_div(kTotalDepth, kDepth);
 // A thread loads four adjacent floats of the depth for each of these rows.
 constexpr int kLoadedRows = Tile::kRows * 4 / Tile::kThreads;
-
-using Four = Lanes<float, 4>;
-
-struct Stage {
-  alignas(16) float pixels[kDepth][Tile::kRows + 4];
-  alignas(16) float weights[kDepth][Tile::kColumns];
-};
 
 OCTAVO_DEVICE Four load_depth(const Arguments& a, const Window& window, int k) {
   Four four = {};
@@ -31,19 +24,6 @@ OCTAVO_DEVICE Four load_depth(const Arguments& a, const Window& window, int k) {
     four.set_group(0, values);
   }
   return four;
-}
-
-OCTAVO_DEVICE void multiply_stage(const Stage& stage, int row, int column, float (&sums)[kThreadRows][4]) {
-#pragma unroll
-  for (int k = 0; k < kDepth; ++k) {
-    Lanes<float, kThreadRows> pixels;
-    Four weights;
-    pixels.load<kThreadRows>(&stage.pixels[k][row], 1, kThreadRows);
-    weights.load<4>(&stage.weights[k][column], 1, 4);
-#pragma unroll
-    for (int i = 0; i < kThreadRows * 4; ++i)
-      sums[i / 4][i % 4] = scalar::fma(pixels[i / 4], weights[i % 4], sums[i / 4][i % 4]);
-  }
 }
 
 OCTAVO_DEVICE void finish_row(const Arguments& a, int row, int first, const float (&sums)[4]) {

@@ -1,4 +1,4 @@
-// What the two `mma.sync` loops share. A step is 64 bytes of depth, in four chunks of 16 channels.
+// What the two `mma.sync` loops share. A step is 64 bytes of depth, in four chunks of 16.
 //
 // A sum does not care in which order the depth is walked, so a thread takes a whole chunk of each row and column and
 // feeds it to two instructions. That needs neither `ldmatrix` nor swizzling.
@@ -8,7 +8,7 @@
 
 using Chunk = Piece<16>;
 
-constexpr int kChunksPerTap = ceil_div(Layer::kChannels, 16), kChunks = kTaps * kChunksPerTap,
+constexpr int kChunksPerTap = ceil_div(kChannelBytes, 16), kChunks = kTaps * kChunksPerTap,
               kSteps = ceil_div(kChunks, 4);
 constexpr int kStepChunks = Tile::kColumns * 4;  // of weights
 
@@ -25,7 +25,7 @@ struct Place {
     const u32 chunk = kChunks % 4 == 0 ? step * 4 + quad_lane() : least(step * 4 + quad_lane(), kChunks - 1);
     // Where a step lies within one tap, leaving the lane out lets the compiler see that the warp agrees on it.
     tap = static_cast<int>((kChunksPerTap % 4 == 0 ? static_cast<u32>(step) * 4 : chunk) / kChunksPerTap);
-    channel = (static_cast<int>(chunk) - tap * kChunksPerTap) * 16;
+    channel = (static_cast<int>(chunk) - tap * kChunksPerTap) * static_cast<int>(16 / sizeof(Pixel));
   }
 };
 

@@ -50,7 +50,8 @@ OCTAVO_DEVICE void join_splits(Chunk* partials, int split, Sums& sums) {
   for (int i = kSumChunks; i < kSplit * kSumChunks; ++i) {
     const Chunk four = mine[i * 32];
 #pragma unroll
-    for (int j = 0; j < 4; ++j) sums[i % kSumChunks / kPerTile][i % kPerTile * 4 + j] += static_cast<int>(four.word[j]);
+    for (int j = 0; j < 4; ++j)
+      sums[i % kSumChunks / kPerTile][i % kPerTile * 4 + j] += from_bits<Layer::Sum>(four.word[j]);
   }
 }
 

@@ -5,7 +5,7 @@
 #include "conv_epilogue.cuh"
 
 constexpr int kDepth = Tile::kDepth;  // bytes per step, and the width of the swizzle
-constexpr int kStepsPerTap = ceil_div(Layer::kChannels, kDepth), kSteps = kTaps * kStepsPerTap, kStages = Tile::kStages;
+constexpr int kStepsPerTap = ceil_div(kChannelBytes, kDepth), kSteps = kTaps * kStepsPerTap, kStages = Tile::kStages;
 constexpr int kPixelBytes = Tile::kRows * kDepth, kWeightBytes = Tile::kColumns * kDepth;
 constexpr int kConsumerWarps = Tile::kRows / 16;
 
@@ -72,7 +72,8 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
         await_phase(&shared.empty[turn.stage], turn.parity ^ 1);
         open_stage(turn.stage, step);
       }
-      const int tap = step / kStepsPerTap, channel = group_channel() + step % kStepsPerTap * kDepth;
+      const int tap = step / kStepsPerTap,
+                channel = group_channel() * static_cast<int>(sizeof(Pixel)) + step % kStepsPerTap * kDepth;
       if constexpr (Layer::kIsPointwise) {
         load_rows(shared.pixels[turn.stage], a.map, channel, row, &shared.full[turn.stage]);
       } else {

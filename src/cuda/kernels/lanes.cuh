@@ -10,8 +10,28 @@ OCTAVO_DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
 OCTAVO_DEVICE constexpr int most(int a, int b) { return a > b ? a : b; }
 OCTAVO_DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
+struct Half {
+  unsigned short bits;
+
+  OCTAVO_DEVICE explicit Half(float value) : bits(static_cast<unsigned short>(pack_halves(value, 0))) {}
+  OCTAVO_DEVICE operator float() const { return half_to_float(bits); }
+};
+
 template <class T>
 constexpr bool kIsSigned = T(-1) < T(0);
+template <>
+constexpr bool kIsSigned<Half> = true;
+
+OCTAVO_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / 32); }
+OCTAVO_DEVICE int quad_index() { return static_cast<int>(threadIdx.x % 32 / 4); }
+OCTAVO_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
+
+/// Tells the host of a fault unless the condition holds.
+template <class T>
+OCTAVO_DEVICE T checked(void* fault, int code, int condition, T value) {
+  if (condition == 0) *static_cast<int*>(fault) = code;
+  return value;
+}
 
 template <class T>
 OCTAVO_DEVICE T from_bits(u64 bits) {
@@ -37,10 +57,10 @@ struct alignas(kBytes) Piece {
   u32 word[kBytes / 4];
 };
 
-/// `kCount` elements. Bytes stay packed in words.
+/// `kCount` elements. Narrow ones stay packed in words.
 template <class T, int kCount>
 struct Lanes {
-  using Value = decltype(+T{});
+  using Value = decltype(+*static_cast<T*>(nullptr));
   static constexpr int kBytes = kCount * sizeof(T);
   /// How many elements `set_group` takes.
   static constexpr int kGroup = least(kCount, 4);
@@ -49,8 +69,13 @@ struct Lanes {
 
   OCTAVO_DEVICE Value operator[](int j) const {
     if constexpr (sizeof(T) == 1) return extract_byte<kIsSigned<T>>(word[j / 4], j % 4);
+    if constexpr (sizeof(T) == 2) {
+      const auto bits = static_cast<unsigned short>(word[j / 2] >> j % 2 * 16);
+      if constexpr (scalar::kIsFloat<Value>) return half_to_float(bits);
+      return static_cast<T>(bits);
+    }
     Value value;
-    memcpy(&value, &word[j * sizeof(Value) / 4], sizeof value);
+    memcpy(&value, &word[j * sizeof(T) / 4], sizeof value);
     return value;
   }
 
@@ -58,6 +83,15 @@ struct Lanes {
   OCTAVO_DEVICE void set_group(int group, const Value (&values)[4]) {
     if constexpr (sizeof(T) == 1) {
       word[group] = pack_bytes<kIsSigned<T>>(values[0], values[1], values[2], values[3]);
+    } else if constexpr (sizeof(T) == 2) {
+#pragma unroll
+      for (int i = 0; i < kGroup; i += 2) {
+        if constexpr (scalar::kIsFloat<Value>) {
+          word[group * 2 + i / 2] = pack_halves(values[i], values[i + 1]);
+        } else {
+          word[group * 2 + i / 2] = (values[i] & 0xFFFF) | values[i + 1] << 16;
+        }
+      }
     } else {
       memcpy(&word[group * sizeof(T)], values, kGroup * sizeof(T));
     }

@@ -2,6 +2,8 @@
 // The printed source defines Arguments, Layer, Tile, Body and Term.
 #pragma once
 
+#include "finish.cuh"
+
 constexpr int kLanes = Tile::kLanes, kWays = Tile::kWays;
 
 OCTAVO_DEVICE void reduce(const Arguments& a, int row, int first, Layer::Sum (&sums)[kLanes]) {
@@ -33,18 +35,5 @@ OCTAVO_KERNEL(Tile::kThreads, 1) {
 
   Layer::Sum sums[kLanes] = {};
   if constexpr (Tile::kReduces) reduce(a, row, first, sums);
-  if (item >= Layer::items(a) || threadIdx.x % kWays != 0) return;
-
-  Body<kLanes> body;
-  body.begin(a, row, 0, first, kLanes);
-  using Result = Lanes<Layer::Result, kLanes>;
-  Result result;
-#pragma unroll
-  for (int group = 0; group < kLanes / Result::kGroup; ++group) {
-    Result::Value values[4] = {};
-#pragma unroll
-    for (int i = 0, j = group * 4; i < Result::kGroup; ++i, ++j) values[i] = body.at(a, j, first + j, sums[j], nullptr);
-    result.set_group(group, values);
-  }
-  body.store(a, first, kLanes, result);
+  if (item < Layer::items(a) && threadIdx.x % kWays == 0) finish_lanes<kLanes>(a, row, first, kLanes, sums);
 }

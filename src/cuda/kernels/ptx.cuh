@@ -41,6 +41,26 @@ OCTAVO_DEVICE float fast_reciprocal(float x) {
   return result;
 }
 
+OCTAVO_DEVICE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+OCTAVO_DEVICE u32 pack_halves(float low, float high) {
+  u32 word;
+#if OCTAVO_SM >= 80
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+#else
+  asm("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+      : "=r"(word)
+      : "f"(low), "f"(high));
+#endif
+  return word;
+}
+
+OCTAVO_DEVICE float round_to_half(float x) { return half_to_float(static_cast<unsigned short>(pack_halves(x, 0))); }
+
 /// Saturates four integers into one word. After `__float2int_rn` this compiles to two instructions in all.
 template <bool kSigned>
 OCTAVO_DEVICE u32 pack_bytes(int a, int b, int c, int d) {
@@ -107,6 +127,39 @@ OCTAVO_DEVICE void mma(int* sums, const u32* upper, const u32* lower, const u32*
     OCTAVO_MMA("u8");
   }
 #undef OCTAVO_MMA
+}
+
+/// The same bytes as FP16, for a depth of 16.
+template <bool kSigned>
+OCTAVO_DEVICE void mma(float* sums, const u32* upper, const u32* lower, const u32* column) {
+#if OCTAVO_SM >= 80
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(column[0]), "r"(column[1]));
+#else
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(upper[i]), "r"(lower[i]), "r"(column[i]));
+  }
+#endif
+}
+
+/// Four 8x8 matrices of FP16 from shared memory. Lanes 8i to 8i + 7 point at the rows of matrix i.
+template <bool kTransposed>
+OCTAVO_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+#define OCTAVO_LOAD_MATRICES(form)                                                     \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])        \
+               : "r"(shared_address(row))                                              \
+               : "memory")
+  if constexpr (kTransposed) {
+    OCTAVO_LOAD_MATRICES(".trans");
+  } else {
+    OCTAVO_LOAD_MATRICES("");
+  }
+#undef OCTAVO_LOAD_MATRICES
 }
 
 struct alignas(64) TensorMap {
@@ -181,6 +234,12 @@ OCTAVO_DEVICE void pin_sums(int (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
+template <int kCount>
+OCTAVO_DEVICE void pin_sums(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
 // clang-format off
 #define OCTAVO_LIST_8 "%2,%3,%4,%5,%6,%7,%8,%9"
 #define OCTAVO_LIST_16 OCTAVO_LIST_8 ",%10,%11,%12,%13,%14,%15,%16,%17"
@@ -192,21 +251,26 @@ OCTAVO_DEVICE void pin_sums(int (&sums)[kCount]) {
     ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89" \
     ",%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
     ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
-#define OCTAVO_SUMS_4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
-#define OCTAVO_SUMS_8(i) OCTAVO_SUMS_4(i), OCTAVO_SUMS_4(i + 4)
-#define OCTAVO_SUMS_16(i) OCTAVO_SUMS_8(i), OCTAVO_SUMS_8(i + 8)
-#define OCTAVO_SUMS_32(i) OCTAVO_SUMS_16(i), OCTAVO_SUMS_16(i + 16)
-#define OCTAVO_SUMS_64(i) OCTAVO_SUMS_32(i), OCTAVO_SUMS_32(i + 32)
-#define OCTAVO_SUMS_128(i) OCTAVO_SUMS_64(i), OCTAVO_SUMS_64(i + 64)
+#define OCTAVO_SUMS_4(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3])
+#define OCTAVO_SUMS_8(c, i) OCTAVO_SUMS_4(c, i), OCTAVO_SUMS_4(c, i + 4)
+#define OCTAVO_SUMS_16(c, i) OCTAVO_SUMS_8(c, i), OCTAVO_SUMS_8(c, i + 8)
+#define OCTAVO_SUMS_32(c, i) OCTAVO_SUMS_16(c, i), OCTAVO_SUMS_16(c, i + 16)
+#define OCTAVO_SUMS_64(c, i) OCTAVO_SUMS_32(c, i), OCTAVO_SUMS_32(c, i + 32)
+#define OCTAVO_SUMS_128(c, i) OCTAVO_SUMS_64(c, i), OCTAVO_SUMS_64(c, i + 64)
 // The descriptors are listed as outputs, so that the sums have the same operand numbers at every width.
-#define OCTAVO_WGMMA_OF(type, width, count)                                                              \
-  asm volatile("{.reg .pred p; setp.eq.b32 p, 0, 0; wgmma.mma_async.sync.aligned.m64n" #width "k32.s32." \
-               type ".s8 {" OCTAVO_LIST_##count "}, %0, %1, p;}" : "+l"(rows), "+l"(columns), OCTAVO_SUMS_##count(0))
+#define OCTAVO_WGMMA_OF(types, settings, constraint, width, count)                                             \
+  asm volatile("{.reg .pred p; setp.eq.b32 p, 0, 0; wgmma.mma_async.sync.aligned.m64n" #width types            \
+               " {" OCTAVO_LIST_##count "}, %0, %1, p" settings ";}"                                           \
+               : "+l"(rows), "+l"(columns), OCTAVO_SUMS_##count(constraint, 0))
 #define OCTAVO_WGMMA(width, count)                                                   \
   template <bool kSigned>                                                            \
   OCTAVO_DEVICE void wgmma(int (&sums)[count], u64 rows, u64 columns) {              \
-    if constexpr (kSigned) OCTAVO_WGMMA_OF("s8", width, count);                      \
-    else OCTAVO_WGMMA_OF("u8", width, count);                                        \
+    if constexpr (kSigned) OCTAVO_WGMMA_OF("k32.s32.s8.s8", "", "+r", width, count); \
+    else OCTAVO_WGMMA_OF("k32.s32.u8.s8", "", "+r", width, count);                   \
+  }                                                                                  \
+  template <bool kSigned>                                                            \
+  OCTAVO_DEVICE void wgmma(float (&sums)[count], u64 rows, u64 columns) {            \
+    OCTAVO_WGMMA_OF("k16.f32.f16.f16", ", 1, 1, 0, 0", "+f", width, count);          \
   }
 OCTAVO_WGMMA(16, 8)
 OCTAVO_WGMMA(32, 16)

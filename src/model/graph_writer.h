@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-namespace octavo::quantize {
+namespace octavo::model {
 
 /// Appends nodes and initializers to a graph, under names that it does not use yet.
 class GraphWriter {
@@ -23,4 +23,4 @@ class GraphWriter {
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value);
 
-}  // namespace octavo::quantize
+}  // namespace octavo::model

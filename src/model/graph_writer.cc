@@ -1,14 +1,12 @@
-#include "quantize/graph_writer.h"
+#include "model/graph_writer.h"
 
-namespace octavo::quantize {
+#include "model/subgraphs.h"
+
+namespace octavo::model {
 
 GraphWriter::GraphWriter(onnx::GraphProto& graph) : graph_(graph) {
-  for (const auto& input : graph.input()) taken_.insert(input.name());
-  for (const auto& tensor : graph.initializer()) taken_.insert(tensor.name());
-  for (const auto& node : graph.node()) {
-    taken_.insert(node.name());
-    taken_.insert(node.output().begin(), node.output().end());
-  }
+  for_each_name(graph, [&](const std::string& name) { taken_.insert(name); });
+  for (const auto& node : graph.node()) taken_.insert(node.name());
 }
 
 std::string GraphWriter::fresh_name(const std::string& wanted) {
@@ -38,4 +36,4 @@ void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value
   attribute.set_i(value);
 }
 
-}  // namespace octavo::quantize
+}  // namespace octavo::model
