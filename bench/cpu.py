@@ -1,13 +1,14 @@
 """Times octavo beside ONNX Runtime and OpenVINO on the CPU, through Python, taking turns in one process."""
 
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import models
 import octavo
 import peers
 import tables
+import timing
 
 CASES = {
     "resnet50": (1, 3, 224, 224),
@@ -16,7 +17,6 @@ CASES = {
     "mobilenet_v2": (1, 3, 224, 224),
 }
 COLUMNS = ["octavo INT8", "octavo FP32", "ONNX Runtime FP32", "OpenVINO FP32", "ONNX Runtime INT8", "OpenVINO INT8"]
-ROUNDS = 12
 
 
 def measure(name: str, threads: int, folder: Path) -> tuple[list[object], str]:
@@ -28,14 +28,8 @@ def measure(name: str, threads: int, folder: Path) -> tuple[list[object], str]:
     runs = [engine.run, octavo.build(model, device="cpu", threads=threads).run]
     for path in (model, theirs):
         runs += [peers.onnx_runtime(path, threads), peers.openvino(path, shape, threads)]
-    least = [float("inf")] * len(runs)
-    for _ in range(ROUNDS):
-        for i, run in enumerate(runs):
-            for _ in range(2):  # the second finds its weights in the cache
-                start = time.perf_counter()
-                run(inputs)
-                least[i] = min(least[i], time.perf_counter() - start)
-    return [name, "x".join(map(str, shape)), *(f"{1000 * seconds:.1f}" for seconds in least)], engine.hardware
+    times = timing.least_ms([partial(run, inputs) for run in runs])
+    return [name, "x".join(map(str, shape)), *(f"{taken:.1f}" for taken in times)], engine.hardware
 
 
 def main() -> None:
@@ -45,7 +39,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows, hardware = zip(*(measure(name, options.threads, Path(folder)) for name in options.models), strict=True)
-    caption = f"{hardware[0]}. {peers.versions('openvino')}. Least milliseconds of {2 * ROUNDS} runs."
+    caption = f"{hardware[0]}. {peers.versions('openvino')}. Least milliseconds of {2 * timing.ROUNDS} runs."
     tables.publish("cpu", caption, ["Model", "Input", *COLUMNS], rows, options.write)
 
 

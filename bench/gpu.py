@@ -5,7 +5,6 @@ Each case has a process of its own. They compile side by side, then take turns o
 
 import multiprocessing
 import os
-import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ import torch
 import models
 import octavo
 import tables
+import timing
 
 Shape = tuple[int, ...]
 # One engine serves all of a model's shapes.
@@ -28,20 +28,6 @@ CASES: dict[str, list[Shape]] = {
 }
 
 
-def median_ms(call: Callable[[], Any]) -> float:
-    times = []
-    for _ in range(9):
-        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        call()
-        start.record()
-        for _ in range(20):
-            call()
-        stop.record()
-        stop.synchronize()
-        times.append(start.elapsed_time(stop) / 20)
-    return statistics.median(times)
-
-
 def build_engine(name: str, folder: Path) -> None:
     shape = CASES[name][0]
     model = models.export(models.make(name), folder / f"{name}.onnx", any_size=shape[2:] != (224, 224))
@@ -51,31 +37,7 @@ def build_engine(name: str, folder: Path) -> None:
 
 def octavo_call(engine_file: Path, x: torch.Tensor, kernels: str) -> Callable[[], None]:
     os.environ["OCTAVO_CUDA_KERNELS"] = kernels
-    context = octavo.load(engine_file, device="cuda").context()
-    outputs = {"y": torch.empty(context.output_shapes({"x": x.shape})["y"], device="cuda")}
-    context.run({"x": x}, outputs)
-    return lambda: context.run({"x": x}, outputs)
-
-
-def inductor_call(name: str, x: torch.Tensor, turn: Any) -> Callable[[], None]:
-    """Frozen weights, channels last, replayed as a CUDA graph."""
-    torch.backends.cudnn.benchmark = True
-    torch._inductor.config.freezing = True
-    torch._inductor.config.compile_threads = 2
-    model = models.make(name).cuda().half().to(memory_format=torch.channels_last)
-    x = x.half().to(memory_format=torch.channels_last)
-    with turn:  # cuDNN picks its algorithms with the GPU to itself
-        model(x)
-        torch.cuda.synchronize()
-    compiled = torch.compile(model)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            compiled(x)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        compiled(x)
-    return lambda keep=(compiled, x): graph.replay()
+    return timing.octavo_call(octavo.load(engine_file, device="cuda"), {"x": x})
 
 
 def measure(name: str, shape: Shape, folder: Path, ready: Any, turn: Any) -> list[object]:
@@ -83,8 +45,7 @@ def measure(name: str, shape: Shape, folder: Path, ready: Any, turn: Any) -> lis
         if shape == CASES[name][0]:
             build_engine(name, folder)
         x = models.images(shape, seed=9).cuda()
-        with torch.no_grad():
-            inductor = inductor_call(name, x, turn)
+        inductor = timing.inductor_call(models.make(name), [x], turn)
         ready.wait()
         calls = [inductor, *(octavo_call(folder / f"{name}.engine", x, kernels) for kernels in ("", "sm_80"))]
         torch.cuda.synchronize()
@@ -93,7 +54,7 @@ def measure(name: str, shape: Shape, folder: Path, ready: Any, turn: Any) -> lis
         ready.abort()
         raise
     with turn:
-        peer, best, portable = map(median_ms, calls)
+        peer, best, portable = map(timing.median_ms, calls)
     times = [f"{peer:.3f}", f"{best:.3f}", f"{peer / best:.2f}x", f"{portable:.3f}", f"{peer / portable:.2f}x"]
     return [name, "x".join(map(str, shape)), *times]
 

@@ -13,14 +13,14 @@ def images(shape: tuple[int, ...], seed: int = 0) -> torch.Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def settle_batch_norms(model: torch.nn.Module) -> None:
+def settle_batch_norms(model: torch.nn.Module) -> torch.nn.Module:
     """Fresh statistics would let activations die out or blow up, and a GPU multiplies zeros faster than real data."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
         model.train()(images((4, 3, 256, 256)))
-    model.eval()
+    return model.eval()
 
 
 def make(name: str) -> torch.nn.Module:
@@ -29,9 +29,7 @@ def make(name: str) -> torch.nn.Module:
     if not name.startswith("yolo"):
         import torchvision
 
-        model = torchvision.models.get_model(name)
-        settle_batch_norms(model)
-        return model
+        return settle_batch_norms(torchvision.models.get_model(name))
 
     from ultralytics.nn.tasks import DetectionModel
 

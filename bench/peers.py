@@ -18,11 +18,13 @@ def versions(*more: str) -> str:
 
 def onnx_runtime(model: Path, threads: int = 0) -> Run:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.intra_op_num_threads = threads
     # Spinning threads would take the cores from whichever runtime is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda inputs: {"y": session.run(None, inputs)[0]}
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
 def openvino(model: Path, shape: tuple[int, ...], threads: int) -> Run:

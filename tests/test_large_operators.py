@@ -59,6 +59,20 @@ CASES = {
         [F],
         lambda g, *x: [g.Einsum(*x, equation="b...ij,jbk,ki->...kb")],
     ),
+    "large windows": (
+        [normal(2, 4, 128, 160)],
+        [F] * 3,
+        lambda g, x: [
+            g.GlobalAveragePool(x),
+            g.ReduceMax(x),
+            g.InstanceNormalization(g.Reshape(x, [2, 2, -1]), g.normal(2), g.normal(2)),
+        ],
+    ),
+    "wide pool": (
+        [normal(1, 5, 20, 17)],
+        [F],
+        lambda g, x: [g.MaxPool(x, kernel_shape=[9, 7], strides=[2, 3], pads=[4, 3, 1, 2])],
+    ),
     "long rows": ([normal(3, 1500)], [F], lambda g, x: [g.LogSoftmax(g.LpNormalization(x))]),
     "volume": ([normal(2, 6, 5, 7, 8)], [F], lambda g, x: [g.conv(x, 6, 8, size=(3, 2, 3), stride=2, group=2)]),
     "transposed": (

@@ -48,6 +48,7 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
     if (line.op == Op::Load) {
       line.load = kernels.load(step.loads[source.slot].dtype);
       line.walk = walk_of(step.loads[source.slot], step, binding);
+      line.walk.is_direct &= line.arguments.empty();
     }
     if (line.op == Op::Index) {
       plan::Access unit{{-1, 0, ir::Dims(step.store.strides.size(), 0)}};
@@ -78,7 +79,9 @@ BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan:
           size_of(access.dtype),
           binding(access.offset),
           shape_.lanes > 1 ? all[step.lane_axis()] : 0,
-          {strides.begin(), strides.end()}};
+          {strides.begin(), strides.end()},
+          extents_.size() == 1 && strides[0] != 0 && all[step.lane_axis()] == 1 &&
+              binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
@@ -141,31 +144,41 @@ Addresses BlockProgram::addresses(const Walk& walk, const Cursor& at, int64_t fi
           {}};
 }
 
-Rows BlockProgram::values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const {
-  if (line.op == Op::Accumulator) return sums;
+Rows BlockProgram::in_place(const Walk& walk, const Cursor& at, int64_t first_row) {
+  return {at.buffers[walk.buffer] + (walk.offset + first_row * walk.strides[0] + at.first_lane) * walk.element_bytes,
+          walk.strides[0]};
+}
+
+Rows BlockProgram::values_of(const Line& line, const Cursor& at, const Block& block, bool along_lanes) const {
+  if (line.op == Op::Accumulator) return block.sums;
+  if (line.op == Op::Load && line.walk.is_direct) return in_place(line.walk, at, block.first_row);
+  if (block.stores && &line == &lines_.back()) return in_place(destination_, at, block.first_row);
   if (along_lanes && line.spread_memory >= 0) return {at.workspace + line.spread_memory, shape_.pitch()};
   return {at.workspace + line.memory, !line.varies.by_row ? 0 : line.varies.by_lane ? shape_.pitch() : 1};
 }
 
-void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, int rows, Rows sums) const {
+void BlockProgram::run(const Line& line, const Cursor& at, const Block& block) const {
+  if (line.op == Op::Load && line.walk.is_direct) return;
   const auto [by_row, by_lane] = line.varies;
-  const Rows result = values_of(line, at, sums, false);
+  const int64_t first_row = block.first_row;
+  const int rows = block.rows;
+  const Rows result = values_of(line, at, block, false);
   // A line that varies one way is a single vector; one that does not vary is long enough to serve as either.
   const int length = by_lane ? at.lanes : by_row ? rows : std::max(shape_.rows, shape_.lanes);
   if (is_arithmetic(line.op)) {
     std::array<Rows, 3> arguments{};
     std::ranges::transform(line.arguments, arguments.begin(),
-                           [&](int i) { return values_of(lines_[i], at, sums, line.varies.by_lane); });
+                           [&](int i) { return values_of(lines_[i], at, block, line.varies.by_lane); });
     line.function(result, arguments.data(), by_lane ? rows : 1, length);
-    if (line.op == Op::Require && !holds(lines_[line.arguments[0]], at, rows)) ir::raise_fault(line.fault);
+    if (line.op == Op::Require && !holds(lines_[line.arguments[0]], at, block)) ir::raise_fault(line.fault);
   } else if (is_row_reduction(line.op)) {
     kernels_.reduce_rows(line.op, static_cast<float*>(result.data),
-                         values_of(lines_[line.arguments[0]], at, sums, true), rows, at.lanes);
+                         values_of(lines_[line.arguments[0]], at, block, true), rows, at.lanes);
   } else if (line.op == Op::Load) {
     int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
     Addresses source = addresses(line.walk, at, first_row, rows, offsets);
     for (const int argument : line.arguments) {
-      const Rows extra = values_of(lines_[argument], at, sums, false);
+      const Rows extra = values_of(lines_[argument], at, block, false);
       if (lines_[argument].varies.by_lane) {
         source.extra = extra;
       } else {
@@ -185,10 +198,10 @@ void BlockProgram::run(const Line& line, const Cursor& at, int64_t first_row, in
   if (line.spread_memory >= 0) spread(line, at, rows);
 }
 
-bool BlockProgram::holds(const Line& condition, const Cursor& at, int rows) const {
-  const Rows values = values_of(condition, at, {}, false);
+bool BlockProgram::holds(const Line& condition, const Cursor& at, const Block& block) const {
+  const Rows values = values_of(condition, at, block, false);
   const int lanes = condition.varies.by_lane ? at.lanes : 1;
-  for (int64_t row = 0; row < (condition.varies.by_row ? rows : 1); ++row) {
+  for (int64_t row = 0; row < (condition.varies.by_row ? block.rows : 1); ++row) {
     const int* first = static_cast<const int*>(values.data) + row * values.pitch;
     if (std::find(first, first + lanes, 0) != first + lanes) return false;
   }
@@ -204,15 +217,19 @@ void BlockProgram::spread(const Line& line, const Cursor& at, int rows) const {
 
 void BlockProgram::begin(const Cursor& at) const {
   for (const Line& line : lines_) {
-    if (!line.varies.by_row) run(line, at, 0, 1, {});
+    if (!line.varies.by_row) run(line, at, {0, 1, {}});
   }
 }
 
-Rows BlockProgram::evaluate(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
+Rows BlockProgram::run_block(const Cursor& at, const Block& block) const {
   for (const Line& line : lines_) {
-    if (line.varies.by_row) run(line, at, first_row, rows, sums);
+    if (line.varies.by_row) run(line, at, block);
   }
-  return values_of(lines_.back(), at, sums, true);
+  return values_of(lines_.back(), at, block, true);
+}
+
+Rows BlockProgram::evaluate(const Cursor& at, int64_t first_row, int rows) const {
+  return run_block(at, {first_row, rows, {}});
 }
 
 void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
@@ -223,8 +240,11 @@ void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sum
     const int64_t first = first_row + done;
     const Rows these_sums = sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type);
     if (!requantization_) {
-      const Rows result = evaluate(at, first, count, these_sums);
-      store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
+      const Line& last = lines_.back();
+      const bool stores =
+          destination_.is_direct && last.function != nullptr && last.varies.by_row && last.varies.by_lane;
+      const Rows result = run_block(at, {first, count, these_sums, stores});
+      if (!stores) store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
       continue;
     }
     const auto floats = [&](int line) {

@@ -41,7 +41,7 @@ class BlockProgram {
   /// Computes what all rows share. Call it whenever the lanes change.
   void begin(const Cursor& at) const;
   /// The result for up to a block of rows.
-  Rows evaluate(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
+  Rows evaluate(const Cursor& at, int64_t first_row, int rows) const;
   /// Evaluates any number of rows, and stores them.
   void store(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
 
@@ -52,6 +52,14 @@ class BlockProgram {
     int element_bytes = 0;
     int64_t offset = 0, lane_stride = 0;
     std::vector<int> strides;
+    bool is_direct = false;  // arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
+  };
+
+  struct Block {
+    int64_t first_row;
+    int rows;
+    Rows sums;
+    bool stores = false;  // the last line goes straight to the destination
   };
 
   struct Line {
@@ -78,9 +86,11 @@ class BlockProgram {
   std::optional<Requantization> match_requantization(const plan::Step& step) const;
   void fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const;
   Addresses addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const;
-  Rows values_of(const Line& line, const Cursor& at, Rows sums, bool along_lanes) const;
-  void run(const Line& line, const Cursor& at, int64_t first_row, int rows, Rows sums) const;
-  bool holds(const Line& condition, const Cursor& at, int rows) const;
+  Rows values_of(const Line& line, const Cursor& at, const Block& block, bool along_lanes) const;
+  static Rows in_place(const Walk& walk, const Cursor& at, int64_t first_row);
+  void run(const Line& line, const Cursor& at, const Block& block) const;
+  Rows run_block(const Cursor& at, const Block& block) const;
+  bool holds(const Line& condition, const Cursor& at, const Block& block) const;
   void spread(const Line& line, const Cursor& at, int rows) const;
 
   const Kernels& kernels_;

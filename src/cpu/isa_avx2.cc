@@ -13,6 +13,9 @@ struct Int16 {
   static Vector load(const char* from) { return _mm256_loadu_si256(reinterpret_cast<const Vector*>(from)); }
   static void store(char* to, Vector vector) { _mm256_storeu_si256(reinterpret_cast<Vector*>(to), vector); }
   static Vector broadcast(const char* from) { return _mm256_broadcastd_epi32(_mm_loadu_si32(from)); }
+  static Vector spread(const char* from) {
+    return _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     // In assembly, because GCC would schedule all twelve products first and spill the sums.
     Vector product;
@@ -23,6 +26,7 @@ struct Int16 {
 
 struct Vnni : Int16 {
   using Input = std::uint8_t;
+  static Vector spread(const char* from) { return _mm256_cvtepu8_epi32(_mm_loadu_si64(from)); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
     return sum;
@@ -36,6 +40,7 @@ struct Fp32 {
   static Vector load(const char* from) { return _mm256_loadu_ps(reinterpret_cast<const float*>(from)); }
   static void store(char* to, Vector vector) { _mm256_storeu_ps(reinterpret_cast<float*>(to), vector); }
   static Vector broadcast(const char* from) { return _mm256_set1_ps(*reinterpret_cast<const float*>(from)); }
+  static Vector spread(const char* from) { return load(from); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) { return _mm256_fmadd_ps(x, weights, sum); }
 };
 

@@ -17,6 +17,7 @@ struct Int16 {
     std::memcpy(&word, from, sizeof word);
     return _mm512_set1_epi32(word);
   }
+  static Vector spread(const char* from) { return _mm512_maskz_cvtepu16_epi32(0xFFFF, _mm256_loadu_epi16(from)); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     Vector product;
     asm("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(weights));
@@ -26,6 +27,7 @@ struct Int16 {
 
 struct Vnni : Int16 {
   using Input = std::uint8_t;
+  static Vector spread(const char* from) { return _mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_epi8(from)); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
     return sum;
@@ -39,6 +41,7 @@ struct Fp32 {
   static Vector load(const char* from) { return _mm512_loadu_ps(from); }
   static void store(char* to, Vector vector) { _mm512_storeu_ps(to, vector); }
   static Vector broadcast(const char* from) { return _mm512_set1_ps(*reinterpret_cast<const float*>(from)); }
+  static Vector spread(const char* from) { return load(from); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) { return _mm512_fmadd_ps(x, weights, sum); }
 };
 

@@ -24,6 +24,10 @@ struct Plain {
 
 struct Int8 : Plain<int> {
   using Input = std::int16_t;
+  static Vector spread(const char* from) {
+    const auto* inputs = reinterpret_cast<const Input*>(from);
+    return {{inputs[0], inputs[1], inputs[2], inputs[3]}};
+  }
   static Vector multiply_add(const Vector& x, const Vector& weights, Vector sum) {
     for (int i = 0; i < kColumns; ++i) {
       const int low = static_cast<Input>(x.lane[i]) * static_cast<Input>(weights.lane[i]);
@@ -35,6 +39,7 @@ struct Int8 : Plain<int> {
 
 struct Fp32 : Plain<float> {
   using Input = float;
+  static Vector spread(const char* from) { return load(from); }
   static Vector multiply_add(const Vector& x, const Vector& weights, Vector sum) {
     for (int i = 0; i < kColumns; ++i) sum.lane[i] = scalar::fma(x.lane[i], weights.lane[i], sum.lane[i]);
     return sum;

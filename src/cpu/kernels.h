@@ -41,6 +41,8 @@ struct Gemm {
   int input_bytes;  ///< of one element of a row; integers are unsigned
   /// Computes a tile that is `vectors` wide.
   void (*tile)(const TileJob& job, int vectors);
+  /// The same, but each column reads its own element of a row, and a segment is one step.
+  void (*depthwise_tile)(const TileJob& job, int vectors);
 };
 
 /// Rows of values. A pitch of 0 repeats one row.

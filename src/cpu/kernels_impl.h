@@ -1,5 +1,6 @@
 // The kernels, written once over a trait and compiled once per instruction set. A trait has:
-//   Vector, kColumns, kMaxVectors, Input; load, store, broadcast, multiply_add.
+//   Vector, kColumns, kMaxVectors, Input; load, store, broadcast, spread, multiply_add.
+// `broadcast` gives every column one step of a row; `spread` gives each its own element, with zeros after it.
 #pragma once
 
 #include <cstring>
@@ -12,7 +13,7 @@
 namespace octavo::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs its own copy
 
-template <class Trait, int kVectors>
+template <class Trait, bool kDepthwise, int kVectors>
 void multiply_tile(const TileJob& job) {
   constexpr int kVectorBytes = Trait::kColumns * 4;
   typename Trait::Vector sums[kTileRows][kVectors];
@@ -35,13 +36,16 @@ void multiply_tile(const TileJob& job) {
       for (int v = 0; v < kVectors; ++v) columns[v] = Trait::load(weights + v * kVectorBytes);
 #pragma GCC unroll 6
       for (int row = 0; row < kTileRows; ++row) {
-        const typename Trait::Vector x = Trait::broadcast(rows[row] + at);
 #pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = Trait::multiply_add(x, columns[v], sums[row][v]);
+        for (int v = 0; v < kVectors; ++v) {
+          const char* from = rows[row] + at + (kDepthwise ? v * Trait::kColumns * sizeof(typename Trait::Input) : 0);
+          sums[row][v] =
+              Trait::multiply_add(kDepthwise ? Trait::spread(from) : Trait::broadcast(from), columns[v], sums[row][v]);
+        }
       }
       weights += kVectors * kVectorBytes;
       at += 4;
-    } while (at < end);
+    } while (!kDepthwise && at < end);
   }
 #pragma GCC unroll 24
   for (int i = 0; i < kTileRows * kVectors; ++i) {
@@ -50,12 +54,12 @@ void multiply_tile(const TileJob& job) {
   }
 }
 
-template <class Trait, int kVectors = Trait::kMaxVectors>
+template <class Trait, bool kDepthwise, int kVectors = Trait::kMaxVectors>
 void multiply_any_tile(const TileJob& job, int vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_any_tile<Trait, kVectors - 1>(job, vectors);
+    if (vectors < kVectors) return multiply_any_tile<Trait, kDepthwise, kVectors - 1>(job, vectors);
   }
-  multiply_tile<Trait, kVectors>(job);
+  multiply_tile<Trait, kDepthwise, kVectors>(job);
 }
 
 // Pointer-sized: with -fwrapv, GCC cannot tell that int subscripts are consecutive.
@@ -82,6 +86,10 @@ struct OverBlock<kFunction> {
   static void over_rows(Rows result, int rows, int lanes, const Rows* arguments,
                         std::index_sequence<kAt...> /*unused*/) {
     const Rows copies[] = {arguments[kAt]...};
+    if (result.pitch - lanes < kLaneUnit && ((copies[kAt].pitch == result.pitch) && ...) && rows > 1) {
+      lanes = rows * result.pitch;
+      rows = 1;
+    }
     for (int row = 0; row < rows; ++row)
       over_row(row_of<Result>(result, row), lanes, row_of<Arguments>(copies[kAt], row)...);
   }
@@ -289,7 +297,8 @@ void stage(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int
 
 template <class Trait>
 constexpr Gemm gemm_of() {
-  return {Trait::kColumns, Trait::kMaxVectors, sizeof(typename Trait::Input), multiply_any_tile<Trait>};
+  return {Trait::kColumns, Trait::kMaxVectors, sizeof(typename Trait::Input), multiply_any_tile<Trait, false>,
+          multiply_any_tile<Trait, true>};
 }
 
 template <class Int8, class Fp32>

@@ -34,8 +34,8 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
   constexpr int kBytes = 0, kNoInterleave = 0, kFetch128 = 2, kZeroFill = 0;
   const int swizzle = tile_.depth == 128 ? 3 : tile_.depth / 32;
   // FP16 pixels are copied as twice as many bytes.
-  const std::uint64_t channels = channel_bytes(conv) * conv.groups, pitch = conv.pitch * size_of(conv.pixels.dtype),
-                      batch = binding(conv.batch);
+  const std::uint64_t channels = int64_t{conv.all_channels()} * size_of(conv.pixels.dtype),
+                      pitch = conv.pitch * size_of(conv.pixels.dtype), batch = binding(conv.batch);
   const std::uint64_t height = binding(conv.size[0]), width = binding(conv.size[1]);
   const std::array<std::uint64_t, 3> strides = {pitch, pitch * width, pitch * width * height};
   const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(tile_.rows)};

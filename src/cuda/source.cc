@@ -216,7 +216,8 @@ struct {name} {{
 
 std::string StepSource::print_convolution(const plan::Convolution& conv) {
   std::string text = alias("Pixel", conv.pixels.dtype) + alias("Sum", ir::compute_type(conv.pixels.dtype));
-  text += constant("kGroups", conv.groups) + constant("kChannels", conv.channels()) +
+  text += constant("kGroups", conv.groups) + constant("kGroupFilters", conv.group_filters()) +
+          constant("kAllChannels", conv.all_channels()) + constant("kChannels", conv.channels()) +
           constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
   text +=
       constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + constant("kZeroPoint", conv.zero_point);

@@ -36,12 +36,15 @@ struct Conv {
   ValueId input = 0;
   Tensor weights;             ///< [filters, height, width, channels of a group]
   int64_t model_weights = 0;  ///< how many of them are the model's, and not zeros that fill tiles
-  int groups = 1;             ///< if more, each has a multiple of 16 channels and of 16 filters
+  /// If more, each has a multiple of 16 channels and of 16 filters. The last of a depthwise layer's may be short.
+  int groups = 1;
+  bool is_depthwise = false;  ///< each filter has weights for its own channel only
   std::array<int, 2> stride = {1, 1}, dilation = {1, 1}, pad_before = {}, pad_after = {};
   int zero_point = 0;  ///< of the input; padding stands for this value
 
   int filters() const { return static_cast<int>(weights.shape()[0]); }
-  int group_filters() const { return filters() / groups; }
+  int group_filters() const { return is_depthwise ? channels() : filters() / groups; }
+  int all_channels() const { return is_depthwise && groups > 1 ? filters() : channels() * groups; }
   int taps(int axis) const { return static_cast<int>(weights.shape()[1 + axis]); }
   /// That one filter reads.
   int channels() const { return static_cast<int>(weights.shape()[3]); }

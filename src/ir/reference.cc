@@ -159,7 +159,8 @@ Accumulate convolution(const Conv& conv, const Tensor& input) {
                              index[1] / conv.group_filters() * channels;
         const Weight* filter =
             conv.weights.data<Weight>() + ((index[1] * conv.taps(0) + r) * conv.taps(1) + s) * channels;
-        for (int64_t c = 0; c < channels; ++c) {
+        for (int64_t c = 0; c < std::min(channels, image.shape()[3] - index[1] / conv.group_filters() * channels);
+             ++c) {
           if constexpr (std::is_same_v<decltype(sum), float>) {
             sum = std::fma(+pixel[c], +filter[c], sum);
           } else {

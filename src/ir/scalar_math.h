@@ -42,8 +42,6 @@ OCTAVO_FROM_LIBM(asinh, asinh)
 OCTAVO_FROM_LIBM(acosh, acosh)
 OCTAVO_FROM_LIBM(atanh, atanh)
 OCTAVO_FROM_LIBM(cos, cos)
-OCTAVO_FROM_LIBM(tanh, tanh)
-OCTAVO_FROM_LIBM(erf, erf)
 #undef OCTAVO_FROM_LIBM
 
 // clang-format off
@@ -153,6 +151,39 @@ template <class T>
 OCTAVO_SCALAR T sigmoid(T x) {
   if constexpr (sizeof(T) == sizeof(float)) return fast_reciprocal(1 + fast_exp(-x));
   return 1 / (1 + exp(-x));
+}
+
+/// The coefficients come highest first.
+template <class... Rest>
+OCTAVO_SCALAR float polynomial(float x, float total, Rest... rest) {
+  ((total = fma(total, x, rest)), ...);
+  return total;
+}
+
+// The float forms are least-squares fits, within 3 ulp, and free of branches so that loops over them vectorise.
+template <class T>
+OCTAVO_SCALAR T tanh(T x) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    const float near = fma(
+        x * x * x,
+        polynomial(x * x, -6.053637866e-3F, 2.096813340e-2F, -5.384497290e-2F, 1.333273261e-1F, -3.333332861e-1F), x);
+    const float far = 1 - 2 * fast_reciprocal(fast_exp(2 * ::fabsf(x)) + 1);
+    return ::fabsf(x) < 0.625F ? near : ::copysignf(far, x);
+  }
+  return static_cast<T>(::tanh(x));
+}
+
+template <class T>
+OCTAVO_SCALAR T erf(T x) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    const float size = ::fabsf(x);
+    const float near = x * polynomial(x * x, 7.882497107e-5F, -8.018854992e-4F, 5.189311943e-3F, -2.685432880e-2F,
+                                      1.128359746e-1F, -3.761262690e-1F, 1.128379166F);
+    const float far = 1 - fast_exp(polynomial(size, 1.606159759e-4F, -2.703157082e-3F, 2.089154945e-2F,
+                                              -1.011921729e-1F, -6.402808872e-1F, -1.125841751F, -6.397226624e-4F));
+    return size < 1 ? near : ::copysignf(size > 4 ? 1 : far, x);
+  }
+  return static_cast<T>(::erf(x));
 }
 
 }  // namespace octavo::scalar

@@ -25,6 +25,27 @@ std::optional<Value> joined_views(const Graph& graph, ValueId first, ValueId sec
   return joined;
 }
 
+// PyTorch transposes attention's keys by merging the batch axes, swapping the other two, and splitting the batch again.
+std::optional<Ref> as_swap_of_last_axes(Builder& builder, const Ref& x, const Dims& shape) {
+  const Graph& graph = builder.graph();
+  const int rank = count_of(shape);
+  if (x.rank() != 3 || rank < 3 || !graph.is_view(x.id())) return std::nullopt;
+  const Ref merged(graph, x.value().body->slot);
+  const auto* merge = merged.value().as<Reshape>();
+  if (merge == nullptr || merged.rank() != 3 ||
+      !same(x.value().body, merged({Expr::index(0), Expr::index(2), Expr::index(1)})))
+    return std::nullopt;
+  const Ref source(graph, merge->input);
+  Dims swapped = source.shape();
+  if (source.rank() != rank) return std::nullopt;
+  std::swap(swapped[rank - 2], swapped[rank - 1]);
+  const auto equal = [&](const Dim& a, const Dim& b) { return builder.guards().equal(a, b); };
+  const bool fits = std::ranges::equal(swapped, shape, equal) &&
+                    std::ranges::equal(part_of(swapped, rank - 2, rank), part_of(x.shape(), 1, 3), equal) &&
+                    equal(merged.size(1), x.size(2)) && equal(merged.size(2), x.size(1));
+  return fits ? std::optional(builder.move_axis(source, rank - 1, rank - 2)) : std::nullopt;
+}
+
 }  // namespace
 
 Ref Builder::add(Value value) {
@@ -137,6 +158,7 @@ Ref Builder::reshape(const Ref& x, const Dims& shape) {
   }
   if (x.shape() == shape) return x;
   if (const auto* earlier = x.value().as<Reshape>()) return reshape({graph_, earlier->input}, shape);
+  if (const std::optional<Ref> swapped = as_swap_of_last_axes(*this, x, shape)) return *swapped;
 
   // One that only adds or drops axes of size 1 is a Map, which fuses with its neighbours.
   std::vector<int> order;

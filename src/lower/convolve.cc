@@ -13,7 +13,7 @@ constexpr int64_t kUnit = 16;
 // How many groups to treat as one, so that each fills whole tiles. If none does, all of them.
 int64_t groups_per_bundle(int64_t channels, int64_t filters, int64_t groups) {
   const int64_t bundle = kUnit / std::gcd(std::gcd(channels, filters), kUnit);
-  return groups % bundle == 0 ? bundle : groups;
+  return groups % bundle == 0 || (channels * filters == 1 && groups > bundle) ? bundle : groups;
 }
 
 // [filters, channels, height, width] to [filters, height, width, channels of a bundle], with zeros between groups.
@@ -63,7 +63,8 @@ Ref as_matrix_product(Builder& builder, const Factors& factors, Tensor weights, 
                 weights.reshaped({weights.shape()[0], weights.shape()[1], window.axes[0].taps, window.axes[1].taps}),
                 groups, bundle),
             .model_weights = weights.elements(),
-            .groups = static_cast<int>(groups / bundle),
+            .groups = static_cast<int>(ceil_div(groups, bundle)),
+            .is_depthwise = groups > 1 && weights.shape()[0] == groups && weights.shape()[1] == 1,
             .zero_point = factors.zero_point};
   for (const int i : {0, 1}) {
     conv.stride[i] = static_cast<int>(window.axes[i].stride);

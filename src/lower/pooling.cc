@@ -38,9 +38,19 @@ Outputs max_pool(const Node& node) {
   const DType type = compute_type(x.dtype());
   const Expr lowest =
       is_byte(x.dtype()) ? Expr(x.dtype() == DType::Int8 ? -128 : 0) : Expr::literal(type, identity_of(Op::Max, type));
-  const Ref largest = node->reduce(
-      x.dtype(), window.output_shape(x.size(0), x.size(1)), Op::Max, window.taps(),
-      [&](const Index& index, const Index& tap) { return window.load(x, index, tap, may_repeat ? Expr() : lowest); });
+  const auto pooled = [&](const Ref& y, const Window& part) {
+    return node->reduce(
+        x.dtype(), part.output_shape(x.size(0), x.size(1)), Op::Max, part.taps(),
+        [&](const Index& index, const Index& tap) { return part.load(y, index, tap, may_repeat ? Expr() : lowest); });
+  };
+  // A large window goes along its last axis first, and then along the others.
+  constexpr int64_t kMostTapsAtOnce = 25;
+  Window across = window, down = window;
+  for (WindowAxis& axis : std::span(across.axes).first(window.axes.size() - 1)) axis = {axis.size, axis.size};
+  down.axes.back() = {window.axes.back().outputs, window.axes.back().outputs};
+  const bool in_two =
+      product(window.taps()).sample() > kMostTapsAtOnce && product(down.taps()) != 1 && product(across.taps()) != 1;
+  const Ref largest = in_two ? pooled(pooled(x, across), down) : pooled(x, window);
   return node.output_count() > 1 ? Outputs{largest, positions_of(node, window, largest)} : largest;
 }
 

@@ -18,11 +18,21 @@ class Axes {
   Dim count() const { return product(window_); }
 
   Ref reduce(DType dtype, Op combine, const Builder::Element& element, const Builder::Epilogue& epilogue = {}) const {
-    const auto term = [&](Index index, const Index& position) {
+    const std::optional<Dim> parts = parts_of_last_axis();
+    Dims shape = shape_, window = window_;
+    if (parts) window.back() = window.back() / (shape[axes_.back()] = *parts);
+    const auto term = [&](Index index, Index position) {
+      if (parts) position.back() = position.back() * *parts + index[axes_.back()];
       for (int i = 0; i < count_of(axes_); ++i) index[axes_[i]] = position[i];
       return element(index);
     };
-    return node_->reduce(dtype, shape_, combine, window_, term, epilogue);
+    if (!parts) return node_->reduce(dtype, shape, combine, window, term, epilogue);
+    const Ref partial = node_->reduce(element(loop_index(count_of(shape)))->type, shape, combine, window, term);
+    const auto part = [&](Index index, const Index& position) {
+      index[axes_.back()] = position[0];
+      return partial(index);
+    };
+    return node_->reduce(dtype, shape_, combine, {*parts}, part, epilogue);
   }
 
   Ref mean(DType dtype, const Builder::Element& element) const {
@@ -44,6 +54,19 @@ class Axes {
   }
 
  private:
+  // A large window has too few results to keep a device busy, so parts of it are reduced side by side first.
+  std::optional<Dim> parts_of_last_axis() const {
+    constexpr int64_t kLargestImage = 1024, kMostParts = 256;
+    Guards& guards = node_->guards();
+    if (window_.empty() || window_.back() == 1) return std::nullopt;
+    const Dim& last = window_.back();
+    if (count() != last) return guards.less(kLargestImage, count()) ? std::optional(last) : std::nullopt;
+    for (int64_t parts = kMostParts; parts >= 16 && guards.less(kLongestRow, last); parts /= 4) {
+      if (guards.equal(last / parts * parts, last)) return parts;
+    }
+    return std::nullopt;
+  }
+
   const Node& node_;
   Dims shape_, window_;
   std::vector<int> axes_;

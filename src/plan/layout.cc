@@ -270,7 +270,7 @@ class Layout {
     if (auto* conv = std::get_if<ir::Conv>(&value.primitive)) {
       Value input = graph_[conv->input];
       if (!pixel_pitch(plan_, input, placed_.at(conv->input))) {
-        input.shape[1] = int64_t{conv->channels()} * conv->groups;
+        input.shape[1] = round_up(conv->all_channels(), conv->is_half() ? 8 : 1);
         conv->input = add_copy(conv->input, input.shape, scratch_buffer(input, {1, Wish::OfConv}));
       }
     }

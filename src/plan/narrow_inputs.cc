@@ -43,12 +43,12 @@ Tensor folded_weights(const ir::Conv& conv, const Shape& taps, std::array<int, 2
 void fill_up(ir::Graph& graph, ir::Value& value) {
   auto& conv = std::get<ir::Conv>(value.primitive);
   ir::Index index = ir::loop_index(4);
-  const Expr channel = std::exchange(index[1], min(index[1], conv.channels() - 1));
+  const Expr channel = std::exchange(index[1], min(index[1], conv.all_channels() - 1));
   Dims shape = graph[conv.input].shape;
-  shape[1] = round_up(conv.channels(), 8);
+  shape[1] = round_up(conv.all_channels(), 8);
   conv.input = graph.add({value.name, DType::Float32, shape, ir::Map{},
-                          select(channel < conv.channels(), graph.load(conv.input, index), 0)});
-  conv.weights = folded_weights(conv, {conv.taps(0), conv.taps(1)}, {1, 1}, shape[1].sample());
+                          select(channel < conv.all_channels(), graph.load(conv.input, index), 0)});
+  if (conv.groups == 1) conv.weights = folded_weights(conv, {conv.taps(0), conv.taps(1)}, {1, 1}, shape[1].sample());
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ void fold_narrow_inputs(ir::Graph& graph) {
     if (conv == nullptr || !(conv->is_integer() || conv->is_half())) continue;
     const int64_t block = int64_t{conv->stride[0]} * conv->stride[1];
     if (block == 1 || block * conv->channels() > kFoldedChannels || conv->dilation != std::array{1, 1}) {
-      if (conv->is_half() && conv->channels() % 8 != 0) fill_up(graph, graph[id]);
+      if (conv->is_half() && conv->all_channels() % 8 != 0) fill_up(graph, graph[id]);
       continue;
     }
     const Shape taps = {ceil_div(conv->taps(0), conv->stride[0]), ceil_div(conv->taps(1), conv->stride[1])};

@@ -20,6 +20,17 @@ TEST(ScalarMath, ExpFollowsTheLibraryOverItsWholeRange) {
   EXPECT_EQ(sigmoid(200.0F), 1);
 }
 
+TEST(ScalarMath, TanhAndErfFollowTheLibrary) {
+  for (int step = -59999; step < 60000; step += 2) {
+    const float x = static_cast<float>(step) / 10000;
+    ASSERT_NEAR(tanh(x) / std::tanh(static_cast<double>(x)), 1, 3.6e-7) << x;
+    ASSERT_NEAR(erf(x) / std::erf(static_cast<double>(x)), 1, 3.6e-7) << x;
+  }
+  EXPECT_EQ(tanh(-INFINITY), -1);
+  EXPECT_EQ(erf(INFINITY), 1);
+  EXPECT_TRUE(std::isnan(tanh(NAN)) && std::isnan(erf(NAN)));
+}
+
 TEST(ScalarMath, BytesRoundToEvenAndSaturate) {
   EXPECT_EQ(to_uint8(2.5F), 2);
   EXPECT_EQ(to_uint8(3.5F), 4);

@@ -10,16 +10,17 @@ constexpr int kLoadedRows = Tile::kRows * 4 / Tile::kThreads;
 
 OCTAVO_DEVICE Four load_depth(const Arguments& a, const Window& window, int k) {
   Four four = {};
-  if constexpr (Layer::kChannels % 4 == 0) {
+  if constexpr (Layer::kAllChannels % 4 == 0) {
     const int tap = k / Layer::kChannels;
-    if (k < kTotalDepth && window.has(a, tap))
+    if (k < kTotalDepth && window.has(a, tap, k % Layer::kChannels))
       four.load<Layer::kPixelGranule>(window.at(a, tap, k % Layer::kChannels), 1, 4);
   } else {
     float values[4] = {};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int tap = (k + i) / Layer::kChannels;
-      if (k + i < kTotalDepth && window.has(a, tap)) values[i] = *window.at(a, tap, (k + i) % Layer::kChannels);
+      if (k + i < kTotalDepth && window.has(a, tap, (k + i) % Layer::kChannels))
+        values[i] = *window.at(a, tap, (k + i) % Layer::kChannels);
     }
     four.set_group(0, values);
   }

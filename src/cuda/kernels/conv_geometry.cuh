@@ -10,8 +10,7 @@ constexpr int kColumnTiles = ceil_div(Layer::kFilters, Tile::kColumns);
 /// The first input channel of the group that the block's columns lie in.
 OCTAVO_DEVICE int group_channel() {
   if constexpr (Layer::kGroups == 1) return 0;
-  return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / (Layer::kFilters / Layer::kGroups)) *
-         Layer::kChannels;
+  return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / Layer::kGroupFilters) * Layer::kChannels;
 }
 
 /// The top left corner of a row's window in the input.
@@ -27,7 +26,9 @@ struct Window {
     return {row, y, x, ((row * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch + group_channel()};
   }
 
-  OCTAVO_DEVICE bool has(const Arguments& a, int tap) const {
+  OCTAVO_DEVICE bool has(const Arguments& a, int tap, int channel) const {
+    if (Layer::kGroups * Layer::kChannels != Layer::kAllChannels && group_channel() + channel >= Layer::kAllChannels)
+      return false;
     const u32 down = y + tap / Layer::kTapsX * Layer::kDilationY, across = x + tap % Layer::kTapsX * Layer::kDilationX;
     return !Layer::kIsPadded ||
            (down < static_cast<u32>(Layer::height(a)) && across < static_cast<u32>(Layer::width(a)));

@@ -21,7 +21,7 @@ OCTAVO_DEVICE void multiply_depth(const Arguments& a, const Window (&windows)[2 
 #pragma unroll
       for (int row = 0; row < 2 * kRowTiles; ++row) {
         rows[i][row] = padding_chunk();
-        if (windows[row].has(a, place.tap))
+        if (windows[row].has(a, place.tap, place.channel))
           rows[i][row] = *reinterpret_cast<const Chunk*>(windows[row].at(a, place.tap, place.channel));
       }
     }

@@ -34,7 +34,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
 #pragma unroll
     for (int i = 0; i < Tile::kRows / kRowsAtOnce; ++i) {
       Chunk* to = stage + i * Tile::kThreads + thread;
-      if (windows[i].has(a, place.tap)) {
+      if (windows[i].has(a, place.tap, place.channel)) {
         copy_async(to, windows[i].at(a, place.tap, place.channel));
       } else {
         *to = padding_chunk();
