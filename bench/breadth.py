@@ -63,7 +63,7 @@ def prepare(name: str, device: str, folder: Path) -> tuple[Path, list[octavo.Eng
         return Path(name), engines_for(Path(name), [inputs], device), inputs, [""] * len(PRECISIONS[device])
     network = zoo.NETWORKS[name]
     model = network.export(folder / f"{list(zoo.NETWORKS).index(name)}.onnx")
-    shapes = [network.smallest, network.largest, *[network.usual] * 5]
+    shapes = [network.smallest, network.largest, *[network.usual] * 4, *[network.smallest] * 4]
     cases = [{key: x.numpy() for key, x in network.inputs(shape, seed).items()} for seed, shape in enumerate(shapes)]
     engines, checked = engines_for(model, cases[3:], device), cases[:3]
     expected = list(map(peers.onnx_runtime(model, 2), checked))

@@ -39,13 +39,20 @@ def make(name: str) -> torch.nn.Module:
     return model.fuse(verbose=False).eval()
 
 
-def export(model: torch.nn.Module, path: Path, any_size: bool = False) -> Path:
-    """Input "x" has a dynamic batch and, with `any_size`, a dynamic height and width."""
+def with_any_size(model: torch.nn.Module) -> torch.nn.Module:
+    """An Ultralytics model otherwise keeps the anchors of its first run."""
     if hasattr(model, "yaml"):
         model.model[-1].dynamic = True
+    return model
+
+
+def export(model: torch.nn.Module, path: Path, any_size: bool = False) -> Path:
+    """Input "x" has a dynamic batch and, with `any_size`, a dynamic height and width."""
     axes = {0: "batch", 2: "height", 3: "width"} if any_size else {0: "batch"}
     names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": axes}}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(model, (images((2, 3, 224, 224)),), path, dynamo=False, opset_version=17, **names)
+        torch.onnx.export(
+            with_any_size(model), (images((2, 3, 224, 224)),), path, dynamo=False, opset_version=17, **names
+        )
     return path

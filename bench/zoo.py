@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -68,12 +67,6 @@ def hugging_face(name: str) -> nn.Module:
     return Picked(hf.DetrForObjectDetection(config), "logits", "pred_boxes")
 
 
-def segmenter() -> nn.Module:
-    model: Any = models.make("yolo11n-seg")
-    model.model[-1].dynamic = True
-    return model
-
-
 def pixels(shape: Shape, seed: int) -> dict[str, torch.Tensor]:
     return {"x": models.images(shape, seed)}
 
@@ -102,7 +95,14 @@ class Network:
         names = {"input_names": list(example), "dynamic_axes": dict.fromkeys(example, axes)}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.onnx.export(self.make(), tuple(example.values()), path, dynamo=False, opset_version=17, **names)
+            torch.onnx.export(
+                models.with_any_size(self.make()),
+                tuple(example.values()),
+                path,
+                dynamo=False,
+                opset_version=17,
+                **names,
+            )
         return path
 
 
@@ -116,5 +116,5 @@ NETWORKS = {
     "EfficientNet-B0": Network(partial(models.make, "efficientnet_b0"), *CLASSIFIER_SHAPES),
     "ConvNeXt-T": Network(partial(models.make, "convnext_tiny"), *CLASSIFIER_SHAPES),
     "U-Net": Network(lambda: models.settle_batch_norms(UNet()), (1, 3, 32, 32), (1, 3, 256, 256), (4, 3, 384, 512)),
-    "YOLO11n-seg": Network(segmenter, (1, 3, 64, 64), (1, 3, 640, 640), (4, 3, 736, 960)),
+    "YOLO11n-seg": Network(partial(models.make, "yolo11n-seg"), (1, 3, 64, 64), (1, 3, 640, 640), (4, 3, 736, 960)),
 }

@@ -6,7 +6,7 @@ import pytest
 import graphs
 import octavo
 from graphs import normal
-from support import DEVICES, assert_close, onnx_runtime, run_on
+from support import DEVICES, assert_close, decibels, onnx_runtime, run_on
 
 INPUTS = {"x": normal(2, 16, 6, 6)}
 
@@ -48,3 +48,23 @@ def test_a_float16_model(precision, least, device, tmp_path):
     inputs = {"x": INPUTS["x"].astype(np.float16)}
     options = {"calibration": [inputs]} if precision == "int8" else {}
     assert_close(run_on(device, model, inputs, precision, **options), onnx_runtime(model, inputs), least)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width"), [(1, 300, 128, 128), (100, 17, 8, 40), (37, 129, 80, 64)]
+)
+def test_attention_with_shared_keys_and_a_query_that_sees_none(queries, keys, depth, width, tmp_path):
+    g = graphs.Graph()
+    shapes = {
+        "q": (2, 3, queries, depth),
+        "k": (2, 1, depth, keys),
+        "v": (2, 1, keys, width),
+        "mask": (2, 1, queries, keys),
+    }
+    q, k, v, mask = (g.input(name, shape) for name, shape in shapes.items())
+    weights = g.Softmax(g.Add(g.Mul(g.MatMul(q, k), depth**-0.5), mask))
+    model = g.save(tmp_path / "m.onnx", g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v))
+    inputs = {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
+    inputs["mask"][0, 0, 0] = inputs["mask"][1, ..., : keys - 3] = -np.inf
+    actual, expected = run_on("cuda", model, inputs, "fp16"), onnx_runtime(model, inputs)
+    assert 55 < decibels(*actual.values(), *expected.values()) < 90

@@ -100,7 +100,8 @@ def test_attention_and_norms_are_one_step_each(tmp_path):
     kernels = [
         step["kernel"] for step in json.loads(cli("bench", tmp_path / "m.engine", *flags, env=GPU_ENV).stdout)["steps"]
     ]
-    assert (kernels.count("attention"), kernels.count("rows"), kernels.count("product")) == (2, 1, 0)
+    families = [kernel.partition(" ")[0].partition("_")[0] for kernel in kernels]
+    assert [families.count(name) for name in ("attention", "conv", "rows", "product")] == [2, 4, 1, 0]
 
 
 def quantized_convolution(path, weights, zero_point, shape, **attributes):

@@ -113,6 +113,10 @@ std::string StepSource::row_address(const plan::Access& access, int axes, const 
   return fmt::format("{} + ({})", pointer(access), offset);
 }
 
+std::string StepSource::fault_address() const {
+  return fmt::format("*static_cast<int*>(a.address[{}])", accesses_.size() + 2);
+}
+
 std::string StepSource::granule(const plan::Access& access) const {
   return std::to_string(access.strides[step_.lane_axis()] == 1 ? std::gcd(access.granule, int64_t{16}) : 0);
 }
@@ -135,8 +139,9 @@ std::string StepSource::expression(const ir::Program& program, int number, bool 
       return fmt::format("rows[{}]", std::ranges::count_if(std::span(program.lines).first(number), ir::is_row_reduction,
                                                            &ir::Program::Line::op));
     case Op::Require:
-      return fmt::format("checked(a.address[{}], {}, {})", accesses_.size() + 2, parameter(line.slot),
-                         fmt::join(arguments, ", "));
+      // A body keeps its fault in a register until it stores.
+      return fmt::format("checked({}, {}, {})", &program == &step_.body ? "fault" : fault_address(),
+                         parameter(line.slot), fmt::join(arguments, ", "));
     case Op::Cast: return fmt::format("scalar::cast<{}>({})", type_name(line.type), arguments[0]);
     default:
       return fmt::format("{}({})", saturated_later ? "__float2int_rn" : fmt::format("scalar::{}", name_of(line.op)),
@@ -195,23 +200,26 @@ std::string StepSource::print_program(std::string_view name, const ir::Program& 
       begin += fmt::format("    v{} = {};\n", i, value);
     }
   }
-  return fmt::format(R"(template <int kLanes>
+  return fmt::format(
+      R"(template <int kLanes>
 struct {name} {{
-{members}  OCTAVO_DEVICE void begin(const Arguments& a, int row, int position, int i{lane}, int count, const float* rows = nullptr) {{
+{members}  mutable int fault;
+  OCTAVO_DEVICE void begin(const Arguments& a, int row, int position, int i{lane}, int count, const float* rows = nullptr) {{
+    fault = 0;
 {begin}  }}
   OCTAVO_DEVICE {type} at(const Arguments& a, int j, int i{lane}, Layer::Sum sum, const float* constants) const {{
 {at}    return v{result};
   }}
   OCTAVO_DEVICE void store(const Arguments& a, int i{lane}, int count, const Lanes<Layer::Result, kLanes>& result) const {{
+    if (fault != 0) {fault} = fault;
     result.template store<{granule}>({address}, {stride}, count);
   }}
 }};
 )",
-                     fmt::arg("name", name), fmt::arg("members", members), fmt::arg("lane", lane),
-                     fmt::arg("begin", begin), fmt::arg("type", type_name(program.lines[last_line].type)),
-                     fmt::arg("at", at), fmt::arg("result", last_line), fmt::arg("granule", granule(step_.store)),
-                     fmt::arg("address", row_address(step_.store, lane + 1)),
-                     fmt::arg("stride", size(step_.store.strides[lane])));
+      fmt::arg("name", name), fmt::arg("fault", fault_address()), fmt::arg("members", members), fmt::arg("lane", lane),
+      fmt::arg("begin", begin), fmt::arg("type", type_name(program.lines[last_line].type)), fmt::arg("at", at),
+      fmt::arg("result", last_line), fmt::arg("granule", granule(step_.store)),
+      fmt::arg("address", row_address(step_.store, lane + 1)), fmt::arg("stride", size(step_.store.strides[lane])));
 }
 
 std::string StepSource::print_convolution(const plan::Convolution& conv) {

@@ -29,6 +29,7 @@ class StepSource {
   std::string divisor(const ir::Dim& dim);
   std::string pointer(const plan::Access& access);
   std::string row_address(const plan::Access& access, int axes, const std::string& extra = {});
+  std::string fault_address() const;
   std::string granule(const plan::Access& access) const;
   std::string expression(const ir::Program& program, int number, bool saturated_later);
   std::string print_program(std::string_view name, const ir::Program& program, int last_line);

@@ -17,6 +17,11 @@ constexpr std::array<CostTerms, 4> kWeights = {{
 }};
 
 double estimate(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
+  if (tile.family == Family::Attention) {
+    // Fetching the keys and values takes a block about as long as working on 32 queries.
+    const int64_t blocks = binding(step.matrices()) * ceil_div(binding(step.matrix_rows()), tile.rows);
+    return static_cast<double>(ceil_div(blocks, target.multiprocessors) * (tile.rows + 32));
+  }
   const CostTerms terms = cost_terms(step, tile, binding, target);
   return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family)).begin(),
                             0.0);
@@ -71,7 +76,7 @@ CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Bindi
 std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding,
                                const Target& target) {
   std::vector<Tile> tiles = candidate_tiles(plan, step, target);
-  if (!step.conv) return tiles;
+  if (tiles.size() == 1) return tiles;
   std::multimap<double, Tile> by_cost;
   for (const Tile& tile : tiles) by_cost.emplace(estimate(step, tile, binding, target), tile);
   std::ranges::transform(by_cost, tiles.begin(), [](const auto& entry) { return entry.second; });

@@ -28,17 +28,26 @@ Tile loop_tile(const plan::Step& step) {
           .threads = kThreads};
 }
 
-// Its depth is the keys that it takes at a time.
-Tile attention_tile(const plan::Step& step) {
-  const int64_t halves_per_key = round_up(step.window[1].sample(), 16) + round_up(step.lanes.sample(), 16) + 16;
-  const int keys = halves_per_key > 144 ? 32 : 64;
-  return {.family = Family::Attention,
-          .rows = 64,
-          .columns = 128,
-          .threads = 128,
-          .blocks = 3,
-          .depth = keys,
-          .shared_bytes = static_cast<int>(halves_per_key * keys * 4)};
+// Its depth is the keys that a warp takes at a time. That and the split are the same in all, so that results are too.
+std::vector<Tile> attention_tiles(const plan::Step& step, const Target& target) {
+  const int64_t width = round_up(step.lanes.sample(), 16),
+                key_bytes = 2 * (round_up(step.window[1].sample(), 16) + width + 16);
+  constexpr int kSplit = 2, kStages = 2;
+  int keys = width > 64 ? 32 : 64;
+  while (key_bytes * keys * kSplit * kStages > target.shared_bytes - kReservedSharedBytes && keys > 16) keys /= 2;
+  std::vector<Tile> tiles;
+  for (const int rows : {16, 32, 48, 64, 80, 96}) {
+    const int64_t bytes = std::max(key_bytes * keys * kSplit * kStages, rows * (width + 8) * 4);
+    tiles.push_back({.family = Family::Attention,
+                     .rows = rows,
+                     .columns = 128,
+                     .threads = rows * 2 * kSplit,
+                     .blocks = std::min(96 / rows, 3),
+                     .depth = keys,
+                     .split = kSplit,
+                     .shared_bytes = static_cast<int>(bytes)});
+  }
+  return tiles;
 }
 
 // The limits of the copy engine's im2col mode.
@@ -176,7 +185,7 @@ std::string_view name_of(Family family) {
 }
 
 std::string Tile::text() const {
-  if (family >= Family::Loop) return std::string(name_of(family));
+  if (family >= Family::Loop && family != Family::Attention) return std::string(name_of(family));
   return fmt::format("{} {}x{}{}", name_of(family), rows, columns, split > 1 ? fmt::format(" split {}", split) : "");
 }
 
@@ -229,7 +238,7 @@ std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step
              .threads = 256,
              .blocks = 2,
              .shared_bytes = 2 * 64 * (68 + 68)}};
-  if (step.combine == ir::Op::Attend) return {attention_tile(step)};
+  if (step.combine == ir::Op::Attend) return attention_tiles(step, target);
   if (step.has_row_reductions())
     return {{.family = Family::Rows, .rows = 4, .columns = ir::kLongestRow, .threads = 128}};
   if (!step.conv) return {loop_tile(step)};

@@ -22,6 +22,9 @@ int Value::row_axis() const {
 
 void Value::redirect(ValueId from, ValueId to) {
   if (auto* conv = std::get_if<Conv>(&primitive); conv != nullptr && conv->input == from) conv->input = to;
+  if (auto* reshape = std::get_if<Reshape>(&primitive); reshape != nullptr && reshape->input == from)
+    reshape->input = to;
+  if (auto* concat = std::get_if<Concat>(&primitive)) std::ranges::replace(concat->parts, from, to);
   if (auto* routine = std::get_if<Routine>(&primitive)) std::ranges::replace(routine->inputs, from, to);
   transform([&](const Expr& root) {
     return rewrite(root, [&](const Expr& node) {

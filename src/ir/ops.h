@@ -55,6 +55,7 @@ namespace octavo::ir {
   X(Cos, cos, Floats)                  \
   X(Tanh, tanh, Floats)                \
   X(Erf, erf, Floats)                  \
+  X(ErfPlusOne, erf_plus_one, Floats)  \
   X(Sigmoid, sigmoid, Floats)
 
 enum class Op : std::uint8_t {

@@ -186,4 +186,17 @@ OCTAVO_SCALAR T erf(T x) {
   return static_cast<T>(::erf(x));
 }
 
+/// GELU's form. Only its absolute error counts, which is as small as that of the sum, and it takes half the work.
+template <class T>
+OCTAVO_SCALAR T erf_plus_one(T x) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    const float size = ::fabsf(x);
+    const float tail =
+        fast_exp(size * polynomial(size, -1.881108842e-5F, 2.130022599e-4F, -7.490450348e-4F, -9.543097116e-4F,
+                                   1.990787715e-2F, -1.030481596e-1F, -6.365746827e-1F, -1.128381579F));
+    return x < 0 ? tail : 2 - tail;
+  }
+  return erf(x) + 1;
+}
+
 }  // namespace octavo::scalar

@@ -64,6 +64,14 @@ class Folder {
     return result;
   }
 
+  std::optional<ScaleAndBias> as_scale_and_bias(const Expr& body) {
+    const Linear linear = to_linear(body);
+    if (linear.terms.size() != 1) return std::nullopt;
+    const auto& [value, factor] = linear.terms[0];
+    if ((value->op == Op::Cast ? value[0] : value)->op != Op::Accumulator) return std::nullopt;
+    return ScaleAndBias{{std::begin(factor), std::end(factor)}, {std::begin(linear.offset), std::end(linear.offset)}};
+  }
+
  private:
   PerChannel uniform(double value) const { return PerChannel(value, channels_); }
 
@@ -170,6 +178,10 @@ bool sums_integers(const ir::Value& value) {
 }
 
 }  // namespace
+
+std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value& conv) {
+  return Folder(graph, conv.shape[kChannelAxis].sample()).as_scale_and_bias(conv.body);
+}
 
 void fold_scales(ir::Graph& graph) {
   for (const ir::ValueId id : graph.schedule(graph.outputs)) {

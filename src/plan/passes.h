@@ -9,8 +9,14 @@ namespace octavo::plan {
 /// a whole stride's block. The sums are the same. Other FP16 inputs are filled up to whole pieces of 16 bytes.
 void fold_narrow_inputs(ir::Graph& graph);
 
+/// Has the readers of Maps and Reshapes that are alike read the first of them.
+void share_duplicates(ir::Graph& graph);
+
 /// Merges Maps into their readers, and into the Conv or Reduce before them.
 void fuse(ir::Graph& graph);
+
+/// Gives GELU a quicker form, once it is one expression.
+void simplify_activations(ir::Graph& graph);
 
 /// Merges reductions along one axis into the Map that uses them, so that a Softmax or a normalisation is one step
 /// however it was spelt.
@@ -21,11 +27,20 @@ void fuse_attention(ir::Graph& graph);
 /// The queries, keys and values of such a step; none for other values.
 std::vector<ir::ValueId> attention_factors(const ir::Value& value);
 
+/// Makes one Conv of those that give an attention its queries, keys and values from the same input.
+void merge_projections(ir::Graph& graph);
+
 /// Stores as FP16 what products read as FP16. A value that overflows there fails the run.
 void store_halves(ir::Graph& graph);
 
 /// Multiplies out the per-channel constants in the epilogue of each integer sum, leaving as few FMAs as it can.
 void fold_scales(ir::Graph& graph);
+
+struct ScaleAndBias {
+  std::vector<float> scale, bias;  ///< by filter
+};
+/// Nothing if the Conv's epilogue does more than that.
+std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value& conv);
 
 /// Places every value, so that views, Reshape and Concat are addressing, and adds copies where that cannot be.
 /// Returns the values that need a step, in order.

@@ -88,9 +88,12 @@ std::vector<Variation> variations(const Step& step, const ir::Program& program) 
 Plan make_plan(ir::Graph graph, const Options& options) {
   fold_constants(graph);
   if (options.fold_narrow_inputs) fold_narrow_inputs(graph);
+  share_duplicates(graph);
   fuse(graph);
+  simplify_activations(graph);
   fuse_rows(graph);
   if (options.has_half) fuse_attention(graph);
+  merge_projections(graph);
   store_halves(graph);
   fold_scales(graph);
 

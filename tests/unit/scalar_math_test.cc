@@ -25,7 +25,9 @@ TEST(ScalarMath, TanhAndErfFollowTheLibrary) {
     const float x = static_cast<float>(step) / 10000;
     ASSERT_NEAR(tanh(x) / std::tanh(static_cast<double>(x)), 1, 3.6e-7) << x;
     ASSERT_NEAR(erf(x) / std::erf(static_cast<double>(x)), 1, 3.6e-7) << x;
+    ASSERT_NEAR(erf_plus_one(x), 1 + std::erf(static_cast<double>(x)), 2.4e-7) << x;
   }
+  EXPECT_EQ(erf_plus_one(-INFINITY), 0);
   EXPECT_EQ(tanh(-INFINITY), -1);
   EXPECT_EQ(erf(INFINITY), 1);
   EXPECT_TRUE(std::isnan(tanh(NAN)) && std::isnan(erf(NAN)));

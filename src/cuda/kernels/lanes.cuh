@@ -26,10 +26,10 @@ OCTAVO_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / 32); }
 OCTAVO_DEVICE int quad_index() { return static_cast<int>(threadIdx.x % 32 / 4); }
 OCTAVO_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
 
-/// Tells the host of a fault unless the condition holds.
+/// Sets `fault` to the code unless the condition holds.
 template <class T>
-OCTAVO_DEVICE T checked(void* fault, int code, int condition, T value) {
-  if (condition == 0) *static_cast<int*>(fault) = code;
+OCTAVO_DEVICE T checked(int& fault, int code, int condition, T value) {
+  if (condition == 0) fault = code;
   return value;
 }
 
