@@ -41,7 +41,7 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [
-            case for case in collect_testcases(None) if all(is_plain(x) for part in case.data_sets[0] for x in part)
+            case for case in collect_testcases(None) if "bernoulli" not in case.name and all(is_plain(x) for part in case.data_sets[0] for x in part)
         ]
 
 

@@ -35,8 +35,6 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
   }
   destination_ = walk_of(step.store, step, binding);
 
-  const int64_t full = int64_t{shape.rows} * shape.pitch(),
-                single = round_up(std::max(shape.rows, shape.lanes), kLaneUnit);
   const std::vector<plan::Variation> variations = plan::variations(step, program);
   for (const ir::Program::Line& source : program.lines) {
     Line line{source.op, source.type, variations[lines_.size()], source.arguments, source.literal, nullptr,
@@ -48,40 +46,84 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
     if (line.op == Op::Load) {
       line.load = kernels.load(step.loads[source.slot].dtype);
       line.walk = walk_of(step.loads[source.slot], step, binding);
-      line.walk.is_direct &= line.arguments.empty();
+      if (!line.arguments.empty()) line.walk.direct_pitch = 0;
     }
     if (line.op == Op::Index) {
       plan::Access unit{{-1, 0, ir::Dims(step.store.strides.size(), 0)}};
       unit.strides[source.slot] = 1;
       line.walk = walk_of(unit, step, binding);
     }
-    line.memory = workspace.take((line.varies.by_row && line.varies.by_lane ? full : single) * size_of(line.type));
     lines_.push_back(std::move(line));
   }
-
-  const auto needs_spreading = [&](Line& line) {
-    if (line.varies.by_row && !line.varies.by_lane && shape.lanes > 1 && line.spread_memory < 0) {
-      line.spread_memory = workspace.take(full * size_of(line.type));
-    }
-  };
-  for (const Line& line : lines_) {
-    if ((!line.varies.by_lane && !is_row_reduction(line.op)) || line.op == Op::Load) continue;
-    for (const int argument : line.arguments) needs_spreading(lines_[argument]);
-  }
-  needs_spreading(lines_.back());
   if (step.conv) requantization_ = match_requantization(step);
+  chain_lines();
+  place_lines(workspace);
 }
 
-BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
-                                         const plan::Binding& binding) const {
+// Halves the passes over a block: a line takes in its first argument if nothing else reads that.
+void BlockProgram::chain_lines() {
+  std::vector<int> readers(lines_.size());
+  for (const Line& line : lines_) {
+    for (const int argument : line.arguments) ++readers[argument];
+  }
+  for (int i = 0; i < count_of(lines_); ++i) {
+    Line& line = lines_[i];
+    if (line.varies.by_row && line.op != Op::Accumulator && line.walk.direct_pitch == 0) per_block_.push_back(i);
+    if (line.type != DType::Float32 || line.arguments.size() != 2) continue;
+    const int first = line.arguments[0];
+    const Line& inner = lines_[first];
+    const BlockFunction both = kernels_.chain(inner.op, line.op);
+    if (both == nullptr || readers[first] != 1 || inner.arguments.size() != 2 || !inner.varies.by_row || !inner.varies.by_lane) continue;
+    line.function = both;
+    line.arguments = {inner.arguments[0], inner.arguments[1], line.arguments[1]};
+    std::erase(per_block_, first);
+  }
+}
+
+// A whole block is used again after its last reader, so that a long program stays in the first-level cache.
+void BlockProgram::place_lines(Workspace& workspace) {
+  const int64_t full = int64_t{shape_.rows} * shape_.pitch(), single = round_up(std::max(shape_.rows, shape_.lanes), kLaneUnit);
+  const auto is_full = [](const Line& line) { return line.varies.by_row && line.varies.by_lane; };
+  const auto needs_spreading = [&](Line& line) {
+    if (line.varies.by_row && !line.varies.by_lane && shape_.lanes > 1 && line.spread_memory < 0)
+      line.spread_memory = workspace.take(full * size_of(line.type));
+  };
+  for (Line& line : lines_) {
+    if (!is_full(line)) line.memory = workspace.take(single * size_of(line.type));
+  }
+  std::map<int, int> last_reader;
+  for (const int i : per_block_) {
+    last_reader[i] = -1;
+    for (const int argument : lines_[i].arguments) {
+      if (last_reader.contains(argument)) last_reader[argument] = i;
+    }
+  }
+  std::map<int, std::vector<int64_t>> vacant;  // by the size of an element
+  for (const int i : per_block_) {
+    Line& line = lines_[i];
+    std::vector<int64_t>& blocks = vacant[size_of(line.type)];
+    if (is_full(line)) {
+      if (blocks.empty()) blocks.push_back(workspace.take(full * size_of(line.type)));
+      line.memory = blocks.back();
+      blocks.pop_back();
+    }
+    for (const int argument : line.arguments) {
+      Line& source = lines_[argument];
+      if ((line.varies.by_lane || is_row_reduction(line.op)) && line.op != Op::Load) needs_spreading(source);
+      if (is_full(source) && last_reader.contains(argument) && last_reader[argument] == i && last_reader.erase(argument) > 0)
+        vacant[size_of(source.type)].push_back(source.memory);
+    }
+  }
+  needs_spreading(lines_.back());
+}
+
+BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const {
   const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
-  return {access.buffer,
-          size_of(access.dtype),
-          binding(access.offset),
-          shape_.lanes > 1 ? all[step.lane_axis()] : 0,
-          {strides.begin(), strides.end()},
-          extents_.size() == 1 && strides[0] != 0 && all[step.lane_axis()] == 1 &&
-              binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype};
+  bool is_direct = !strides.empty() && access.buffer >= 0 && all[step.lane_axis()] == 1 && binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype;
+  for (int64_t axis = count_of(strides) - 1, rows = 1; axis >= 0; rows *= extents_[axis--])
+    is_direct &= extents_[axis] == 1 || strides[axis] == strides.back() * rows;
+  return {access.buffer, size_of(access.dtype), binding(access.offset), shape_.lanes > 1 ? all[step.lane_axis()] : 0,
+          {strides.begin(), strides.end()}, is_direct ? static_cast<int>(strides.back()) : 0};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
@@ -145,20 +187,42 @@ Addresses BlockProgram::addresses(const Walk& walk, const Cursor& at, int64_t fi
 }
 
 Rows BlockProgram::in_place(const Walk& walk, const Cursor& at, int64_t first_row) {
-  return {at.buffers[walk.buffer] + (walk.offset + first_row * walk.strides[0] + at.first_lane) * walk.element_bytes,
-          walk.strides[0]};
+  return {at.buffers[walk.buffer] + (walk.offset + first_row * walk.direct_pitch + at.first_lane) * walk.element_bytes,
+          walk.direct_pitch};
 }
 
 Rows BlockProgram::values_of(const Line& line, const Cursor& at, const Block& block, bool along_lanes) const {
   if (line.op == Op::Accumulator) return block.sums;
-  if (line.op == Op::Load && line.walk.is_direct) return in_place(line.walk, at, block.first_row);
+  if (line.walk.direct_pitch != 0) return in_place(line.walk, at, block.first_row);
   if (block.stores && &line == &lines_.back()) return in_place(destination_, at, block.first_row);
   if (along_lanes && line.spread_memory >= 0) return {at.workspace + line.spread_memory, shape_.pitch()};
   return {at.workspace + line.memory, !line.varies.by_row ? 0 : line.varies.by_lane ? shape_.pitch() : 1};
 }
 
+Addresses BlockProgram::source_of(const Line& load, const Cursor& at, const Block& block) const {
+  int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
+  Addresses source = addresses(load.walk, at, block.first_row, block.rows, offsets);
+  for (const int argument : load.arguments) {
+    const Rows extra = values_of(lines_[argument], at, block, false);
+    if (lines_[argument].varies.by_lane) {
+      source.extra = extra;
+    } else {
+      const int* const added = static_cast<const int*>(extra.data);
+#pragma omp simd
+      for (int64_t row = 0; row < block.rows; ++row) offsets[row] += added[row];
+    }
+  }
+  return source;
+}
+
+Addresses BlockProgram::locate(const Cursor& at, int64_t first_row, int rows) const {
+  for (const int i : per_block_) {
+    if (i + 1 < count_of(lines_)) run(lines_[i], at, {first_row, rows, {}});
+  }
+  return source_of(lines_.back(), at, {first_row, rows, {}});
+}
+
 void BlockProgram::run(const Line& line, const Cursor& at, const Block& block) const {
-  if (line.op == Op::Load && line.walk.is_direct) return;
   const auto [by_row, by_lane] = line.varies;
   const int64_t first_row = block.first_row;
   const int rows = block.rows;
@@ -175,17 +239,7 @@ void BlockProgram::run(const Line& line, const Cursor& at, const Block& block) c
     kernels_.reduce_rows(line.op, static_cast<float*>(result.data),
                          values_of(lines_[line.arguments[0]], at, block, true), rows, at.lanes);
   } else if (line.op == Op::Load) {
-    int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
-    Addresses source = addresses(line.walk, at, first_row, rows, offsets);
-    for (const int argument : line.arguments) {
-      const Rows extra = values_of(lines_[argument], at, block, false);
-      if (lines_[argument].varies.by_lane) {
-        source.extra = extra;
-      } else {
-        std::transform(offsets, offsets + rows, static_cast<const int*>(extra.data), offsets, std::plus{});
-      }
-    }
-    line.load(result, source, rows, by_row && !by_lane ? 1 : length);
+    line.load(result, source_of(line, at, block), rows, by_row && !by_lane ? 1 : length);
   } else if (line.op == Op::Index) {
     int* values = static_cast<int*>(result.data);
     if (by_row) fill_offsets(line.walk, first_row, rows, values);
@@ -222,9 +276,7 @@ void BlockProgram::begin(const Cursor& at) const {
 }
 
 Rows BlockProgram::run_block(const Cursor& at, const Block& block) const {
-  for (const Line& line : lines_) {
-    if (line.varies.by_row) run(line, at, block);
-  }
+  for (const int i : per_block_) run(lines_[i], at, block);
   return values_of(lines_.back(), at, block, true);
 }
 
@@ -241,8 +293,7 @@ void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sum
     const Rows these_sums = sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type);
     if (!requantization_) {
       const Line& last = lines_.back();
-      const bool stores =
-          destination_.is_direct && last.function != nullptr && last.varies.by_row && last.varies.by_lane;
+      const bool stores = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 && last.varies.by_row && last.varies.by_lane;
       const Rows result = run_block(at, {first, count, these_sums, stores});
       if (!stores) store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
       continue;

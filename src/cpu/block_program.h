@@ -42,6 +42,8 @@ class BlockProgram {
   void begin(const Cursor& at) const;
   /// The result for up to a block of rows.
   Rows evaluate(const Cursor& at, int64_t first_row, int rows) const;
+  /// Where those rows lie, if the program ends in a Load whose index does not vary by lane.
+  Addresses locate(const Cursor& at, int64_t first_row, int rows) const;
   /// Evaluates any number of rows, and stores them.
   void store(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
 
@@ -52,7 +54,7 @@ class BlockProgram {
     int element_bytes = 0;
     int64_t offset = 0, lane_stride = 0;
     std::vector<int> strides;
-    bool is_direct = false;  // arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
+    int direct_pitch = 0;  // if not 0, arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
   };
 
   struct Block {
@@ -82,6 +84,9 @@ class BlockProgram {
     bool signed_residual = false;
   };
 
+  void chain_lines();
+  void place_lines(Workspace& workspace);
+  Addresses source_of(const Line& load, const Cursor& at, const Block& block) const;
   Walk walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const;
   std::optional<Requantization> match_requantization(const plan::Step& step) const;
   void fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const;
@@ -97,6 +102,7 @@ class BlockProgram {
   BlockShape shape_;
   std::vector<int> extents_;  // of the axes that rows run over
   std::vector<Line> lines_;
+  std::vector<int> per_block_;  // the lines that each block must run
   Walk destination_;
   Transfer store_;
   std::optional<Requantization> requantization_;

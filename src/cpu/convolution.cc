@@ -58,7 +58,7 @@ class Convolution final : public Operation {
         sums_pitch_(static_cast<int>(std::min<int64_t>(round_up(conv_.filters(), kLaneUnit), kTaskColumns))),
         task_rows_(kTaskRows * (kTaskColumns / sums_pitch_)),
         sums_(workspace_.take(int64_t{kTaskRows} * kTaskColumns * 4)),
-        epilogue_(kernels, step, step.body, binding, {task_rows_ / kTileRows, sums_pitch_}, workspace_) {
+        epilogue_(kernels, step, step.body, binding, {task_rows_ / 3, sums_pitch_}, workspace_) {
     plan_passes();
   }
 
@@ -174,14 +174,12 @@ class Convolution final : public Operation {
         const char* weights = filters_.panels.data<char>() + (first * filters_.steps + pass.first_step * width) * 4;
         const int group_offset = static_cast<int>(
             conv_.is_depthwise ? first * gemm.input_bytes : first / conv_.group_filters() * filters_.steps_per_tap * 4);
-        for (int row = 0; row < count; row += kTileRows) {
-          int* sums = reinterpret_cast<int*>(at.workspace + sums_) + int64_t{row} * sums_pitch_ + column;
-          const bool starts = pass.first_step == 0;
-          (conv_.is_depthwise ? gemm.depthwise_tile : gemm.tile)(
-              {&rows[row], group_offset, pass.segments.data(), count_of(pass.segments), weights,
-               starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : sums_pitch_, sums, sums_pitch_},
-              static_cast<int>(width / gemm.vector_columns));
-        }
+        int* sums = reinterpret_cast<int*>(at.workspace + sums_) + column;
+        const bool starts = pass.first_step == 0;
+        (conv_.is_depthwise ? gemm.depthwise_tile : gemm.tile)(
+            {rows.data(), count, group_offset, pass.segments.data(), count_of(pass.segments), weights,
+             starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : sums_pitch_, sums, sums_pitch_},
+            static_cast<int>(width / gemm.vector_columns));
       }
     }
   }

@@ -24,7 +24,8 @@ struct Segment {
 
 /// sums[row][column] = initial[row][column] + the products over the segments.
 struct TileJob {
-  const char* const* rows;
+  const char* const* rows;  ///< filled up to a multiple of kTileRows
+  int row_count;
   int offset;  ///< added to each row
   const Segment* segments;
   int segment_count;
@@ -39,7 +40,7 @@ struct Gemm {
   int vector_columns;
   int max_vectors;
   int input_bytes;  ///< of one element of a row; integers are unsigned
-  /// Computes a tile that is `vectors` wide.
+  /// Computes tiles that are `vectors` wide.
   void (*tile)(const TileJob& job, int vectors);
   /// The same, but each column reads its own element of a row, and a segment is one step.
   void (*depthwise_tile)(const TileJob& job, int vectors);
@@ -81,6 +82,10 @@ struct Kernels {
   const char* name;
   Gemm int8, fp32;
   BlockFunction (*function)(ir::Op op, DType result, DType operand);
+  /// outer(inner(a, b), c) on floats, in one pass; null unless both are Add, Sub, Mul, Min or Max.
+  BlockFunction (*chain)(ir::Op inner, ir::Op outer);
+  /// Each row of the block gets the greatest of `window` consecutive rows of the tensor, whose lanes are adjacent.
+  void (*max_pool)(DType stored, Rows block, const Addresses& tensor, int rows, int window, int lanes);
   Fold (*fold)(ir::Op combine, DType type);
   /// One result for each row of floats, by Op::RowSum or Op::RowMax.
   void (*reduce_rows)(ir::Op op, float* results, Rows values, int rows, int lanes);

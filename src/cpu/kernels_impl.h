@@ -14,7 +14,7 @@ namespace octavo::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs its own copy
 
 template <class Trait, bool kDepthwise, int kVectors>
-void multiply_tile(const TileJob& job) {
+[[gnu::always_inline]] inline void multiply_tile(const TileJob& job) {
   constexpr int kVectorBytes = Trait::kColumns * 4;
   typename Trait::Vector sums[kTileRows][kVectors];
 #pragma GCC unroll 24
@@ -59,7 +59,11 @@ void multiply_any_tile(const TileJob& job, int vectors) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors) return multiply_any_tile<Trait, kDepthwise, kVectors - 1>(job, vectors);
   }
-  multiply_tile<Trait, kDepthwise, kVectors>(job);
+  for (TileJob tile = job; tile.row_count > 0; tile.row_count -= kTileRows, tile.rows += kTileRows) {
+    multiply_tile<Trait, kDepthwise, kVectors>(tile);
+    tile.initial = static_cast<const int*>(tile.initial) + kTileRows * tile.initial_pitch;
+    tile.sums = static_cast<int*>(tile.sums) + kTileRows * tile.pitch;
+  }
 }
 
 // Pointer-sized: with -fwrapv, GCC cannot tell that int subscripts are consecutive.
@@ -98,6 +102,29 @@ struct OverBlock<kFunction> {
     over_rows(result, rows, lanes, arguments, std::index_sequence_for<Arguments...>{});
   }
 };
+
+using Binary = float (*)(float, float);
+
+template <Binary kInner, Binary kOuter>
+[[gnu::always_inline]] inline float chained(float a, float b, float c) { return kOuter(kInner(a, b), c); }
+
+template <class Visitor>
+BlockFunction visit_binary(ir::Op op, const Visitor& visitor) {
+  switch (op) {
+    case ir::Op::Add: return visitor.template operator()<scalar::add<float>>();
+    case ir::Op::Sub: return visitor.template operator()<scalar::sub<float>>();
+    case ir::Op::Mul: return visitor.template operator()<scalar::mul<float>>();
+    case ir::Op::Min: return visitor.template operator()<scalar::min<float>>();
+    case ir::Op::Max: return visitor.template operator()<scalar::max<float>>();
+    default: return nullptr;
+  }
+}
+
+BlockFunction find_chain(ir::Op inner, ir::Op outer) {
+  return visit_binary(inner, [&]<Binary kInner>() {
+    return visit_binary(outer, []<Binary kOuter>() -> BlockFunction { return OverBlock<chained<kInner, kOuter>>::run; });
+  });
+}
 
 template <class T, T (*kCombine)(T, T)>
 void fold_rows(Rows partials, int way, int ways, Rows terms, int count, int lanes) {
@@ -185,6 +212,12 @@ void convert_lanes(To* to, const From* from, Lane lanes) {
   if constexpr (sizeof(To) != 2 && sizeof(From) != 2) {
     for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
   }
+  if constexpr (std::is_same_v<To, From>) {
+    if (first + kLaneUnit / 2 <= lanes) {
+      std::memcpy(to + first, from + first, sizeof(To) * kLaneUnit / 2);
+      first += kLaneUnit / 2;
+    }
+  }
   for (; first < lanes; ++first) to[first] = static_cast<To>(from[first]);  // NOLINT(bugprone-signed-char-misuse)
 }
 
@@ -219,6 +252,30 @@ void transfer(Rows block, const Addresses& addresses, int rows, int lanes) {
 template <bool kStores>
 Transfer find_transfer(DType stored) {
   return visit(stored, []<class Stored>(Stored) -> Transfer { return transfer<Stored, kStores>; });
+}
+
+template <class Stored>
+void max_pool_of(Rows block, const Addresses& tensor, int rows, int window, int lanes) {
+  using Computed = decltype(+Stored{});
+  const auto* const base = static_cast<const Stored*>(tensor.base);
+  for (int row = 0; row < rows; ++row) {
+    const int* const offsets = tensor.row_offsets + row * window;
+    for (Lane first = 0; first < lanes; first += kLaneUnit) {
+      const Lane count = lanes - first < kLaneUnit ? lanes - first : kLaneUnit;
+      Computed largest[kLaneUnit] = {}, next[kLaneUnit] = {};
+      convert_lanes(largest, base + offsets[0] + first, count);
+      for (int tap = 1; tap < window; ++tap) {
+        convert_lanes(next, base + offsets[tap] + first, count);
+#pragma omp simd
+        for (Lane lane = 0; lane < kLaneUnit; ++lane) largest[lane] = scalar::max(largest[lane], next[lane]);
+      }
+      std::memcpy(row_of<Computed>(block, row) + first, largest, sizeof largest);
+    }
+  }
+}
+
+void max_pool(DType stored, Rows block, const Addresses& tensor, int rows, int window, int lanes) {
+  visit(stored, [&]<class Stored>(Stored) { max_pool_of<Stored>(block, tensor, rows, window, lanes); });
 }
 
 template <class Result, class Residual>
@@ -307,6 +364,8 @@ constexpr Kernels kernels_of(const char* name) {
           gemm_of<Int8>(),
           gemm_of<Fp32>(),
           ir::find_function<BlockFunction, OverBlock>,
+          find_chain,
+          max_pool,
           find_fold,
           reduce_rows,
           find_transfer<false>,

@@ -3,29 +3,40 @@
 namespace octavo::cpu {
 namespace {
 
-// A dozen such blocks fit the first-level cache.
-constexpr int kBlockElements = 1024;
+// A few such blocks fit the first-level cache.
+constexpr int kBlockElements = 2048;
 // Enough work to hide the cost of handing out a task.
 constexpr int64_t kTaskElements = 32768;
+
+// Taps whose addresses are worked out at a time.
+constexpr int kPoolTaps = 256;
+
+// A maximum of whole rows of a tensor, which needs no copy of them.
+bool is_max_pool(const plan::Step& step, const ir::Program& term) {
+  const ir::Program::Line& last = term.lines.back();
+  return step.combine == ir::Op::Max && last.op == ir::Op::Load && step.loads[last.slot].strides[step.lane_axis()] == 1 &&
+         (last.arguments.empty() || !plan::variations(step, term)[last.arguments[0]].by_lane);
+}
 
 BlockShape block_shape(int64_t positions, int64_t lanes, bool whole_rows) {
   const int64_t width =
       whole_rows ? lanes : std::min<int64_t>(lanes, positions >= 4 ? kBlockElements / 4 : kBlockElements);
-  const int64_t rows = lanes == 1 ? kBlockElements / 4 : kBlockElements / round_up(width, kLaneUnit);
+  const int64_t rows = lanes == 1 ? kBlockElements / 8 : kBlockElements / round_up(width, kLaneUnit);
   return {static_cast<int>(std::max<int64_t>(std::min(rows, positions), 1)), static_cast<int>(width)};
 }
 
 class Loop final : public Operation {
  public:
   Loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding)
-      : rows_(binding(product(step.rows))),
+      : kernels_(kernels), rows_(binding(product(step.rows))),
         lanes_(binding(step.lanes)),
         window_(binding(product(step.window))),
         ways_(step.ways),
         shape_(block_shape(rows_ * std::max<int64_t>(window_, 1), lanes_, step.has_row_reductions())),
         body_(kernels, step, step.body, binding, shape_, workspace_) {
     if (!step.term) return;
-    term_.emplace(kernels, step, *step.term, binding, shape_, workspace_);
+    if (is_max_pool(step, *step.term) && window_ > 0 && window_ <= kPoolTaps && lanes_ > 1) pooled_type_ = step.loads[step.term->lines.back().slot].dtype;
+    term_.emplace(kernels, step, *step.term, binding, pooled_type_ ? BlockShape{kPoolTaps, shape_.lanes} : shape_, workspace_);
     sum_type_ = step.term->type();
     identity_ = identity_of(step.combine, sum_type_);
     fold_ = kernels.fold(step.combine, sum_type_);
@@ -58,6 +69,13 @@ class Loop final : public Operation {
     const int pitch = shape_.pitch(), per_way = static_cast<int>(round_up(int64_t{rows} * pitch, kLaneUnit));
     const int64_t bytes = size_of(sum_type_);
     char* partials = at.workspace + partials_;
+    if (pooled_type_) {
+      for (int64_t row = 0, most = kPoolTaps / window_; row < rows; row += most) {
+        const int count = static_cast<int>(std::min(most, rows - row)), window = static_cast<int>(window_);
+        kernels_.max_pool(*pooled_type_, {partials + row * pitch * bytes, pitch}, term.locate(at, (first_row + row) * window, count * window), count, window, at.lanes);
+      }
+      return {partials, pitch};
+    }
     ir::visit_compute_type(sum_type_, [&]<class T>(T) {
       std::fill_n(reinterpret_cast<T*>(partials), ways_ * per_way, identity_.as<T>());
     });
@@ -81,12 +99,14 @@ class Loop final : public Operation {
     return {partials, pitch};
   }
 
+  const Kernels& kernels_;
   int64_t rows_, lanes_, window_;
   int ways_;
   BlockShape shape_;
   Workspace workspace_;
   BlockProgram body_;
   std::optional<BlockProgram> term_;
+  std::optional<DType> pooled_type_;
   DType sum_type_ = DType::Float32;
   ir::Scalar identity_;
   Fold fold_ = nullptr;

@@ -95,10 +95,8 @@ class Product final : public Operation {
       if (width % gemm.vector_columns != 0) std::memset(panel, 0, int64_t{4} * depth * vectors * gemm.vector_columns);
       pack({panel, vectors * gemm.vector_columns}, right + column * right_.across, depth, right_.along_depth, width,
            right_.across);
-      for (int row = 0; row < count; row += kTileRows) {
-        float* sums = reinterpret_cast<float*>(at.workspace + sums_) + int64_t{row} * kTaskColumns + column;
-        gemm.tile({&rows[row], 0, &whole, 1, panel, sums, kTaskColumns, sums, kTaskColumns}, vectors);
-      }
+      float* sums = reinterpret_cast<float*>(at.workspace + sums_) + column;
+      gemm.tile({rows.data(), count, 0, &whole, 1, panel, sums, kTaskColumns, sums, kTaskColumns}, vectors);
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/noise.h"
 #include "engine/state.h"
 
 namespace octavo::engine {
@@ -39,6 +40,7 @@ class Session {
   /// Throws if a kernel has reported a fault since the last call.
   void check_faults();
 
+  Noise noise;
   /// While set, each stage that runs adds the times of its steps.
   std::vector<StepTime>* profile = nullptr;
   std::size_t scratch_bytes() const { return scratch_.bytes; }

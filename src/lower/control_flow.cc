@@ -57,6 +57,9 @@ const onnx::GraphProto& loop_body(const onnx::NodeProto& loop) {
 void add_control_flow(Operators& operators) {
   operators["If"] = {branch};
   operators["Loop"] = {loop};
+  // The engine draws these itself.
+  for (const char* op : {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
+    operators[op] = {[](const Node&) -> Outputs { throw NeedsValue(); }};
 }
 
 }  // namespace octavo::lower

@@ -6,6 +6,8 @@
 
 namespace octavo::lower {
 
+inline bool is_random(const onnx::NodeProto& node) { return node.op_type().starts_with("Random"); }
+
 /// What is known of a normalised model's tensors before any shape is. The model must outlive it.
 class Outline {
  public:

@@ -166,8 +166,7 @@ void drop_notes(onnx::GraphProto& graph) {
 std::vector<std::string> expanded_operators() {
   std::vector<std::string> names = spelt_operators();
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
-    // Bernoulli's definition needs random numbers.
-    if (schema.domain().empty() && is_function(schema) && schema.Name() != "Bernoulli") names.push_back(schema.Name());
+    if (schema.domain().empty() && is_function(schema)) names.push_back(schema.Name());
   }
   names.insert(names.end(), {"Constant", "Scatter", "Upsample"});
   return names;
