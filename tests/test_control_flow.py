@@ -99,9 +99,15 @@ def test_a_context_takes_flat_buffers_and_gives_the_shapes(tmp_path):
 def test_random_numbers_are_fresh_in_each_run_and_repeat_from_a_seed(tmp_path):
     g = graphs.Graph()
     x = g.input("x", ["count"])
-    model = g.save(tmp_path / "m.onnx", g.Add(x, g.RandomNormalLike(x, scale=3.0)), g.RandomUniform(shape=[9], low=2.0, high=4.0, seed=1.0))
+    model = g.save(
+        tmp_path / "m.onnx",
+        g.Add(x, g.RandomNormalLike(x, scale=3.0)),
+        g.RandomUniform(shape=[9], low=2.0, high=4.0, seed=1.0),
+    )
     engine, ones = octavo.build(model), np.ones(100_000, np.float32)
-    (noisy, uniform), (other, _), (_, again) = (each.run(ones).values() for each in (engine, engine, octavo.build(model)))
+    (noisy, uniform), (other, _), (_, again) = (
+        each.run(ones).values() for each in (engine, engine, octavo.build(model))
+    )
     assert (noisy.mean(), noisy.std(), np.corrcoef(noisy, other)[0, 1]) == pytest.approx((1, 3, 0), abs=0.1)
     assert 2 <= uniform.min() < uniform.max() <= 4
     np.testing.assert_array_equal(uniform, again)

@@ -7,11 +7,18 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 import octavo
 from support import HAS_GPU, ROOT, cli
 
 SHARDS = 16 if HAS_GPU else 1
+# Before 1.24, ONNX expected other results for these than ONNX Runtime and PyTorch give.
+OLD_ANSWERS = [
+    "maxunpool_export_with_output_shape",
+    *(f"resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")),
+]
+DISPUTED = [f"test_{name}" for name in OLD_ANSWERS if Version(onnx.__version__) < Version("1.24")]
 
 
 def is_plain(value):
@@ -40,9 +47,9 @@ def is_right(case, outputs):
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [
-            case for case in collect_testcases(None) if "bernoulli" not in case.name and all(is_plain(x) for part in case.data_sets[0] for x in part)
-        ]
+        every = collect_testcases(None)
+    plain = (case for case in every if all(is_plain(x) for part in case.data_sets[0] for x in part))
+    return [case for case in plain if "bernoulli" not in case.name and case.name not in DISPUTED]
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

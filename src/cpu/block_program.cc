@@ -73,7 +73,9 @@ void BlockProgram::chain_lines() {
     const int first = line.arguments[0];
     const Line& inner = lines_[first];
     const BlockFunction both = kernels_.chain(inner.op, line.op);
-    if (both == nullptr || readers[first] != 1 || inner.arguments.size() != 2 || !inner.varies.by_row || !inner.varies.by_lane) continue;
+    if (both == nullptr || readers[first] != 1 || inner.arguments.size() != 2 || !inner.varies.by_row ||
+        !inner.varies.by_lane)
+      continue;
     line.function = both;
     line.arguments = {inner.arguments[0], inner.arguments[1], line.arguments[1]};
     std::erase(per_block_, first);
@@ -82,7 +84,8 @@ void BlockProgram::chain_lines() {
 
 // A whole block is used again after its last reader, so that a long program stays in the first-level cache.
 void BlockProgram::place_lines(Workspace& workspace) {
-  const int64_t full = int64_t{shape_.rows} * shape_.pitch(), single = round_up(std::max(shape_.rows, shape_.lanes), kLaneUnit);
+  const int64_t full = int64_t{shape_.rows} * shape_.pitch(),
+                single = round_up(std::max(shape_.rows, shape_.lanes), kLaneUnit);
   const auto is_full = [](const Line& line) { return line.varies.by_row && line.varies.by_lane; };
   const auto needs_spreading = [&](Line& line) {
     if (line.varies.by_row && !line.varies.by_lane && shape_.lanes > 1 && line.spread_memory < 0)
@@ -110,20 +113,27 @@ void BlockProgram::place_lines(Workspace& workspace) {
     for (const int argument : line.arguments) {
       Line& source = lines_[argument];
       if ((line.varies.by_lane || is_row_reduction(line.op)) && line.op != Op::Load) needs_spreading(source);
-      if (is_full(source) && last_reader.contains(argument) && last_reader[argument] == i && last_reader.erase(argument) > 0)
+      if (is_full(source) && last_reader.contains(argument) && last_reader[argument] == i &&
+          last_reader.erase(argument) > 0)
         vacant[size_of(source.type)].push_back(source.memory);
     }
   }
   needs_spreading(lines_.back());
 }
 
-BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const {
+BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
+                                         const plan::Binding& binding) const {
   const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
-  bool is_direct = !strides.empty() && access.buffer >= 0 && all[step.lane_axis()] == 1 && binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype;
+  bool is_direct = !strides.empty() && access.buffer >= 0 && all[step.lane_axis()] == 1 &&
+                   binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype;
   for (int64_t axis = count_of(strides) - 1, rows = 1; axis >= 0; rows *= extents_[axis--])
     is_direct &= extents_[axis] == 1 || strides[axis] == strides.back() * rows;
-  return {access.buffer, size_of(access.dtype), binding(access.offset), shape_.lanes > 1 ? all[step.lane_axis()] : 0,
-          {strides.begin(), strides.end()}, is_direct ? static_cast<int>(strides.back()) : 0};
+  return {access.buffer,
+          size_of(access.dtype),
+          binding(access.offset),
+          shape_.lanes > 1 ? all[step.lane_axis()] : 0,
+          {strides.begin(), strides.end()},
+          is_direct ? static_cast<int>(strides.back()) : 0};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
@@ -293,7 +303,8 @@ void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sum
     const Rows these_sums = sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type);
     if (!requantization_) {
       const Line& last = lines_.back();
-      const bool stores = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 && last.varies.by_row && last.varies.by_lane;
+      const bool stores = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 &&
+                          last.varies.by_row && last.varies.by_lane;
       const Rows result = run_block(at, {first, count, these_sums, stores});
       if (!stores) store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
       continue;

@@ -54,7 +54,8 @@ class BlockProgram {
     int element_bytes = 0;
     int64_t offset = 0, lane_stride = 0;
     std::vector<int> strides;
-    int direct_pitch = 0;  // if not 0, arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
+    int direct_pitch =
+        0;  // if not 0, arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
   };
 
   struct Block {

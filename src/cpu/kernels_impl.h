@@ -106,7 +106,9 @@ struct OverBlock<kFunction> {
 using Binary = float (*)(float, float);
 
 template <Binary kInner, Binary kOuter>
-[[gnu::always_inline]] inline float chained(float a, float b, float c) { return kOuter(kInner(a, b), c); }
+[[gnu::always_inline]] inline float chained(float a, float b, float c) {
+  return kOuter(kInner(a, b), c);
+}
 
 template <class Visitor>
 BlockFunction visit_binary(ir::Op op, const Visitor& visitor) {
@@ -122,7 +124,8 @@ BlockFunction visit_binary(ir::Op op, const Visitor& visitor) {
 
 BlockFunction find_chain(ir::Op inner, ir::Op outer) {
   return visit_binary(inner, [&]<Binary kInner>() {
-    return visit_binary(outer, []<Binary kOuter>() -> BlockFunction { return OverBlock<chained<kInner, kOuter>>::run; });
+    return visit_binary(outer,
+                        []<Binary kOuter>() -> BlockFunction { return OverBlock<chained<kInner, kOuter>>::run; });
   });
 }
 

@@ -14,7 +14,8 @@ constexpr int kPoolTaps = 256;
 // A maximum of whole rows of a tensor, which needs no copy of them.
 bool is_max_pool(const plan::Step& step, const ir::Program& term) {
   const ir::Program::Line& last = term.lines.back();
-  return step.combine == ir::Op::Max && last.op == ir::Op::Load && step.loads[last.slot].strides[step.lane_axis()] == 1 &&
+  return step.combine == ir::Op::Max && last.op == ir::Op::Load &&
+         step.loads[last.slot].strides[step.lane_axis()] == 1 &&
          (last.arguments.empty() || !plan::variations(step, term)[last.arguments[0]].by_lane);
 }
 
@@ -28,15 +29,18 @@ BlockShape block_shape(int64_t positions, int64_t lanes, bool whole_rows) {
 class Loop final : public Operation {
  public:
   Loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding)
-      : kernels_(kernels), rows_(binding(product(step.rows))),
+      : kernels_(kernels),
+        rows_(binding(product(step.rows))),
         lanes_(binding(step.lanes)),
         window_(binding(product(step.window))),
         ways_(step.ways),
         shape_(block_shape(rows_ * std::max<int64_t>(window_, 1), lanes_, step.has_row_reductions())),
         body_(kernels, step, step.body, binding, shape_, workspace_) {
     if (!step.term) return;
-    if (is_max_pool(step, *step.term) && window_ > 0 && window_ <= kPoolTaps && lanes_ > 1) pooled_type_ = step.loads[step.term->lines.back().slot].dtype;
-    term_.emplace(kernels, step, *step.term, binding, pooled_type_ ? BlockShape{kPoolTaps, shape_.lanes} : shape_, workspace_);
+    if (is_max_pool(step, *step.term) && window_ > 0 && window_ <= kPoolTaps && lanes_ > 1)
+      pooled_type_ = step.loads[step.term->lines.back().slot].dtype;
+    term_.emplace(kernels, step, *step.term, binding, pooled_type_ ? BlockShape{kPoolTaps, shape_.lanes} : shape_,
+                  workspace_);
     sum_type_ = step.term->type();
     identity_ = identity_of(step.combine, sum_type_);
     fold_ = kernels.fold(step.combine, sum_type_);
@@ -72,7 +76,8 @@ class Loop final : public Operation {
     if (pooled_type_) {
       for (int64_t row = 0, most = kPoolTaps / window_; row < rows; row += most) {
         const int count = static_cast<int>(std::min(most, rows - row)), window = static_cast<int>(window_);
-        kernels_.max_pool(*pooled_type_, {partials + row * pitch * bytes, pitch}, term.locate(at, (first_row + row) * window, count * window), count, window, at.lanes);
+        kernels_.max_pool(*pooled_type_, {partials + row * pitch * bytes, pitch},
+                          term.locate(at, (first_row + row) * window, count * window), count, window, at.lanes);
       }
       return {partials, pitch};
     }

@@ -275,7 +275,7 @@ std::string StepSource::print_product() {
                      getter("int", "window", size(step_.window[0]));
   if (step_.combine == Op::Attend) {
     text += constant("kDepth", step_.window[1].sample()) + constant("kWidth", step_.lanes.sample());
-    text += flag("kZeroesMaskedRows", step_.term.value().lines.back().slot != 0);
+    text += flag("kZeroesMaskedRows", step_.term && step_.term->lines.back().slot != 0);
   } else {
     text += getter("int", "columns", size(step_.lanes));
   }

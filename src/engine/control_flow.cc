@@ -74,7 +74,8 @@ class Walker {
     if (lower::is_random(node)) {
       const Held like = node.input().empty() ? Held() : find(node.input(0), frame);
       const Tensor values = session_.noise.draw(node, node.input().empty() ? nullptr : &like.tensor);
-      return {{node.output(0), values, node.input().empty() ? std::vector(values.shape().size(), true) : like.is_fixed}};
+      return {
+          {node.output(0), values, node.input().empty() ? std::vector(values.shape().size(), true) : like.is_fixed}};
     }
     if (!model::has_subgraph(node)) fail("it takes sizes from a tensor that is too large to hold them");
     Frame results =

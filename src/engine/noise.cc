@@ -9,11 +9,15 @@ Tensor Noise::draw(const onnx::NodeProto& node, const Tensor* like) {
     const onnx::AttributeProto* found = model::find_attribute(node, name);
     return found != nullptr ? found->f() : otherwise;
   };
-  if (!generators_.contains(&node)) generators_[&node].seed(std::bit_cast<std::uint64_t>(number("seed", std::random_device()())));
+  if (!generators_.contains(&node))
+    generators_[&node].seed(std::bit_cast<std::uint64_t>(number("seed", std::random_device()())));
   const onnx::AttributeProto* shape = model::find_attribute(node, "shape");
-  const Tensor values(DType::Float64, like != nullptr ? like->shape() : shape != nullptr ? Shape(shape->ints().begin(), shape->ints().end()) : Shape());
+  const Tensor values(DType::Float64, like != nullptr    ? like->shape()
+                                      : shape != nullptr ? Shape(shape->ints().begin(), shape->ints().end())
+                                                         : Shape());
   const auto fill = [&](auto distribution, double offset, double scale) {
-    std::ranges::generate(elements_of<double>(values), [&, &generator = generators_.at(&node)] { return offset + scale * distribution(generator); });
+    std::ranges::generate(elements_of<double>(values),
+                          [&, &generator = generators_.at(&node)] { return offset + scale * distribution(generator); });
   };
   if (node.op_type().starts_with("RandomNormal")) {
     fill(std::normal_distribution(), number("mean", 0), number("scale", 1));

@@ -39,7 +39,7 @@ std::pair<std::shared_ptr<const engine::CompiledPlan>, ir::Sizes> EngineState::p
 }
 
 bool EngineState::expects(const std::vector<Shape>& shapes) const {
-  return !file.profiles.empty() ||
+  return expects_any_shape || !file.profiles.empty() ||
          (!file.usual_shapes.empty() && shapes == engine::in_order(inputs, file.usual_shapes));
 }
 

@@ -29,6 +29,9 @@ class EngineState {
   std::unique_ptr<engine::Session> borrow();
   void give_back(std::unique_ptr<engine::Session> session);
 
+  /// For an engine that runs too briefly for better kernels to repay compiling them.
+  bool expects_any_shape = false;
+
   const engine::EngineFile file;
   const std::vector<TensorInfo> inputs, outputs;
   const std::shared_ptr<plan::Backend> backend;

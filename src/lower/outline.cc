@@ -17,7 +17,8 @@ void Outline::add(const onnx::GraphProto& graph) {
     const onnx::NodeProto& node = graph.node(i);
     const std::vector<std::string> reads = model::reads_of(node);
     for (const std::string& name : reads) last_reader[name] = i;
-    if (model::has_subgraph(node) || is_random(node) || !std::ranges::all_of(reads, [&](const auto& name) { return is_constant(name); }))
+    if (model::has_subgraph(node) || is_random(node) ||
+        !std::ranges::all_of(reads, [&](const auto& name) { return is_constant(name); }))
       continue;
     for (const std::string& name : node.output()) {
       if (!name.empty()) constant_nodes_[name] = &node;

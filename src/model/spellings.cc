@@ -47,7 +47,7 @@ void adopt_attributes(onnx::NodeProto& node, const onnx::NodeProto& original) {
 Nodes spelt(const onnx::NodeProto& node, const Spelling& spelling, GraphWriter& writer) {
   onnx::GraphProto graph;
   const std::string text = "{" + spelling(node) + "}";
-  if (!onnx::OnnxParser::Parse(*graph.mutable_node(), text.c_str()).IsOK())
+  if (!onnx::OnnxParser::Parse(*graph.mutable_node(), text).IsOK())
     fail("it lacks an input or attribute, or has one that is not valid");
 
   std::unordered_map<std::string, std::string> names = {{"", ""}};

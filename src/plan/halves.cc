@@ -6,7 +6,6 @@
 namespace octavo::plan {
 namespace {
 
-using ir::Expr;
 using ir::Op;
 using ir::Value;
 using ir::ValueId;

@@ -52,7 +52,8 @@ Dim Step::multiply_adds() const {
 }
 
 const Access& Step::factor(int number) const {
-  const std::vector<ir::Program::Line>& lines = term.value().lines;
+  if (!term) fail("node '{}': internal error: it is not a product", name);
+  const std::vector<ir::Program::Line>& lines = term->lines;
   return loads[lines[lines.back().arguments[number]].slot];
 }
 

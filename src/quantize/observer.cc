@@ -13,7 +13,9 @@ namespace {
 Engine engine_for(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& backend) {
   engine::EngineFile file;
   file.model = std::move(model);
-  return Engine(std::make_shared<EngineState>(std::move(file), backend));
+  const auto state = std::make_shared<EngineState>(std::move(file), backend);
+  state->expects_any_shape = true;
+  return Engine(state);
 }
 
 std::vector<Probe> rounded_tensors(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes) {
