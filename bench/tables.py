@@ -20,4 +20,4 @@ def publish(name: str, caption: str, header: Sequence[str], rows: Sequence[Seque
     print(table)
     if write:
         section = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(section.sub(lambda _: table + "\n", PAGE.read_text()))
+        PAGE.write_text(section.sub(lambda _: table + "\n", PAGE.read_text(), count=1))
