@@ -57,6 +57,10 @@ void print_report(const Json& report, bool verbose) {
   print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8",
                                                     100 * report.at("int8_share").get<double>())
                                       : report.at("precision").get<std::string>());
+  const auto uncounted = std::ranges::count_if(report.at("layers"),
+                                               [](const Json& layer) { return layer.at("precision") == "as written"; });
+  if (is_int8 && uncounted > 0)
+    print_line("  that leaves out {} layers whose size depends on data; they are not quantized", uncounted);
   for (const Json& layer : report.at("layers")) {
     if (!verbose && (report.at("precision") == "fp32" || layer.at("precision") == report.at("precision") ||
                      !layer.contains("reason")))

@@ -71,7 +71,7 @@ CASES = {
     "wide pool": (
         [normal(1, 5, 20, 17)],
         [F],
-        lambda g, x: [g.MaxPool(x, kernel_shape=[9, 7], strides=[2, 3], pads=[4, 3, 1, 2])],
+        lambda g, x: [g.MaxPool(x, kernel_shape=[9, 7], strides=[2, 3], pads=[5, 3, 3, 3])],
     ),
     "long rows": ([normal(3, 1500)], [F], lambda g, x: [g.LogSoftmax(g.LpNormalization(x))]),
     "volume": ([normal(2, 6, 5, 7, 8)], [F], lambda g, x: [g.conv(x, 6, 8, size=(3, 2, 3), stride=2, group=2)]),
@@ -127,12 +127,24 @@ CASES = {
 }
 
 
-def save(path, arrays, dtypes, make):
+TAKE_EMPTY_INPUTS = [
+    "non-zero",
+    "nothing non-zero",
+    "suppression",
+    "unique",
+    "running sum",
+    "scatter",
+    "products",
+    "long rows",
+    "wide types",
+]
+
+
+def save(path, arrays, dtypes, make, dynamic=False):
     g = graphs.Graph()
     inputs = {f"x{i}": array for i, array in enumerate(arrays)}
-    return g.save(
-        path, *make(g, *(g.input(name, x.shape, x.dtype) for name, x in inputs.items())), dtypes=dtypes
-    ), inputs
+    names = [g.input(name, [None] * x.ndim if dynamic else x.shape, x.dtype) for name, x in inputs.items()]
+    return g.save(path, *make(g, *names), dtypes=dtypes), inputs
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -153,3 +165,24 @@ def test_an_index_out_of_range_is_an_error(op, index, device, tmp_path):
     model, inputs = save(tmp_path / "m.onnx", arrays, [F], lambda g, *x: [g.Relu(getattr(g, op)(*x))])
     with pytest.raises(octavo.Error, match=f"node '{op.lower()}0'.*out of range"):
         run_on(device, model, inputs)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_engine_serves_other_sizes(name, tmp_path):
+    """Axes of one size are cut alike, down to one element or none."""
+    model, whole = save(tmp_path / "m.onnx", *CASES[name], dynamic=True)
+    engine, rng, compared = octavo.build(model, device="cpu"), np.random.default_rng(0), 0
+    sizes = sorted({size for x in whole.values() for size in x.shape})
+    for chance in [0, *[0.4] * 40]:
+        cut = {size: rng.choice([0, 1, rng.integers(size) + 1]) if rng.random() < chance else size for size in sizes}
+        inputs = {key: x[tuple(slice(cut[size]) for size in x.shape)].copy() for key, x in whole.items()}
+        is_empty = any(x.size == 0 for x in inputs.values())
+        if is_empty and name not in TAKE_EMPTY_INPUTS:
+            continue
+        try:
+            expected = onnx_runtime(model, inputs)
+        except Exception:  # ONNX Runtime has a class for each kind of refusal
+            continue
+        assert_close(engine.run(inputs), expected, 65)
+        compared += 1
+    assert compared > 1

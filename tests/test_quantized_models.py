@@ -1,5 +1,6 @@
 """Models that ONNX Runtime's quantizer wrote run on the INT8 kernels, with no calibration."""
 
+import numpy as np
 import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -53,3 +54,22 @@ def test_a_dynamically_quantized_lstm(tmp_path):
     model = g.save(tmp_path / "m.onnx", g.LSTM(g.input("x", [7, 2, 24]), *weights, hidden_size=16))
     dynamic(model, tmp_path / "q.onnx", inputs, per_channel=True)
     assert_close(octavo.build(tmp_path / "q.onnx").run(inputs), onnx_runtime(model, inputs), 35)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_pairs_as_training_and_nncf_write_them(device, tmp_path):
+    """Float weights with Q/DQ and a Transpose after them, and a scale per channel before a depthwise layer."""
+    g, inputs = graphs.Graph(), {"x": normal(2, 24, 5, 20)}
+
+    def rounded(x, count, step, axis):
+        scales, zeros = step * (1 + g.rng.random(count, np.float32)), np.zeros(count, np.int8)
+        return g.DequantizeLinear(g.QuantizeLinear(x, scales, zeros, axis=axis), scales, zeros, axis=axis)
+
+    x = g.Conv(
+        rounded(g.input("x", [2, 24, 5, 20]), 24, 0.03, 1), rounded(g.normal(24, 1, 3, 3), 24, 0.02, 0), group=24
+    )
+    model = g.save(
+        tmp_path / "m.onnx", g.MatMul(rounded(x, 1, 0.1, 1), g.Transpose(rounded(g.normal(10, 18), 10, 0.02, 0)))
+    )
+    assert_close(run_on(device, model, inputs), onnx_runtime(model, inputs), 50)
+    assert octavo.build(model, device="cpu").report["int8_share"] == 1

@@ -172,6 +172,10 @@ Ref Builder::reshape(const Ref& x, const Dims& shape) {
 }
 
 Ref Builder::permute(const Ref& x, const std::vector<int>& order) {
+  // Far quicker than folding a Map over a model's weights.
+  if (const auto* weights = x.value().as<Constant>();
+      weights != nullptr && std::ranges::is_permutation(order, first_axes(x.rank())))
+    return add_constant(transposed(weights->tensor, order));
   Dims shape;
   for (const int axis : order) shape.push_back(axis < 0 ? 1 : x.size(axis));
   return map(x.dtype(), shape, [&](const Index& index) {

@@ -135,7 +135,9 @@ class Transposition {
 
 void add_convolutions(Operators& operators) {
   operators["Conv"] = {[](const Node& node) {
-    return with_bias(node, conv(node, Factors::of(node.builder(), node[0], node.with_rank(1, 3), 0)));
+    const Ref weights = node.with_rank(1, 3);
+    const bool is_depthwise = weights.size(1) == 1 && weights.size(0) == node.integer("group", 1);
+    return with_bias(node, conv(node, Factors::of(node.builder(), node[0], weights, 0, is_depthwise)));
   }};
   operators["ConvInteger"] = {[](const Node& node) { return conv(node, Factors::of_integers(node, 0)); }};
   operators["ConvTranspose"] = {

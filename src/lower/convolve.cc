@@ -182,13 +182,16 @@ Ref centred(const Node& node, int input, int axis) {
 
 }  // namespace
 
-Factors Factors::of(Builder& builder, const Ref& input, const Ref& weights, int filter_axis) {
+Factors Factors::of(Builder& builder, const Ref& input, const Ref& weights, int filter_axis, bool is_depthwise) {
   const Quantization *x = builder.quantization_of(input), *w = builder.quantization_of(weights);
-  if (x == nullptr || w == nullptr || !x->is_per_tensor() || !is_byte(x->source.dtype()) ||
-      !(w->is_per_tensor() || w->axis == filter_axis))
+  if (x == nullptr || w == nullptr || !is_byte(x->source.dtype()) || !(w->is_per_tensor() || w->axis == filter_axis))
     return {input, weights};
-  Factors factors{x->source, w->source, x->zero_points[0], w->scales};
-  for (float& scale : factors.scales) scale *= x->scales[0];
+  // A depthwise filter reads one channel, so there each may have its own scale.
+  const bool has_one_zero = std::ranges::count(x->zero_points, x->zero_points[0]) == std::ssize(x->zero_points);
+  if (!x->is_per_tensor() && !(is_depthwise && x->axis == 1 && has_one_zero)) return {input, weights};
+  Factors factors{x->source, w->source, x->zero_points[0]};
+  for (std::size_t i = 0; i < std::max(x->scales.size(), w->scales.size()); ++i)
+    factors.scales.push_back(w->scales[i % w->scales.size()] * x->scales[i % x->scales.size()]);
   return take_weights(builder, factors, w->source, w->zero_points, filter_axis) ? factors : Factors{input, weights};
 }
 

@@ -14,7 +14,7 @@ struct Factors {
   std::vector<int> weight_zeros = {};     ///< likewise; with none they are 0
   std::optional<Ref> computed_zero = {};  ///< the input's zero point, if only a run can tell it
 
-  static Factors of(Builder& builder, const Ref& input, const Ref& weights, int filter_axis);
+  static Factors of(Builder& builder, const Ref& input, const Ref& weights, int filter_axis, bool is_depthwise = false);
   /// From the inputs of ConvInteger or MatMulInteger.
   static Factors of_integers(const Node& node, int filter_axis);
   bool is_integer() const { return is_byte(weights.dtype()); }

@@ -12,7 +12,11 @@ Outputs transpose(const Node& node) {
   std::vector<int> order;
   for (const int64_t axis : node.list("perm", {axes.rbegin(), axes.rend()})) order.push_back(to_axis(axis, rank));
   if (!std::ranges::is_permutation(order, axes)) fail("[{}] is not an order of {} axes", fmt::join(order, ","), rank);
-  return node->permute(node[0], order);
+  const Quantization* steps = node->quantization_of(node[0]);
+  if (steps == nullptr) return node->permute(node[0], order);
+  // PyTorch writes a quantized Linear's weights this way.
+  const auto axis = static_cast<int>(std::ranges::find(order, steps->axis) - order.begin());
+  return node->dequantize({node->permute(steps->source, order), steps->scales, steps->zero_points, axis});
 }
 
 // Counts `position` from the end if it is negative, and brings it into [low, size + high].
@@ -169,7 +173,7 @@ Outputs split_along(const Node& node, int axis, const Dims& sizes) {
 }
 
 void add_movement(Operators& operators) {
-  operators["Transpose"] = {transpose, first_input};
+  operators["Transpose"] = {transpose};
   operators["Slice"] = {slice, first_input};
   operators["Split"] = {split, first_input};
   operators["Trilu"] = {triangle};
