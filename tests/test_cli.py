@@ -256,5 +256,6 @@ def test_ctrl_c_leaves_nothing(folder):
             assert process.poll() is None
         time.sleep(0.05)
         process.send_signal(signal.SIGINT)
+        process.communicate()  # leaving the block would close the pipe under a program that still writes
     assert process.returncode == -signal.SIGINT
     assert set(folder.iterdir()) == before
