@@ -1,6 +1,7 @@
 """Trained models from several exporters, where the public test data is at hand. They run on the GPU if there is one."""
 
 import numpy as np
+import onnx
 import pytest
 
 import octavo
@@ -23,6 +24,9 @@ MODELS = {
     ),
     "deimv2_atto": ([(1, 3, 320, 320), (2, 3, 320, 320)], UNIT, 10),
 }
+# Where two queries compete for an object, DEIM's decoder magnifies any noise. In ONNX Runtime itself, rounding the
+# products' operands to FP16 leaves 22 to 33 dB on these photos. So what feeds the decoder has a test of its own.
+FP16_DECIBELS = {"deimv2_atto": 20}
 
 
 def batches(name, folder, shape, count):
@@ -68,7 +72,7 @@ def test_matches_onnx_runtime(name, shared_data, tmp_path):
         inputs = [{info.name: x for info, x in zip(fp32.inputs, batch, strict=True)} for batch in given]
         expected = over_batches(lambda each: onnx_runtime(model, each), inputs)
         assert_close(over_batches(fp32.run, inputs), expected, 60 if "fp16" in name else 70)
-        assert_close(over_batches(fp16.run, inputs), expected, 40 if HAS_GPU else 60)
+        assert_close(over_batches(fp16.run, inputs), expected, FP16_DECIBELS.get(name, 40) if HAS_GPU else 60)
         ours, exported = (
             over_batches(int8.run, inputs),
             over_batches(lambda each: onnx_runtime(tmp_path / "qdq.onnx", each), inputs),
@@ -78,6 +82,14 @@ def test_matches_onnx_runtime(name, shared_data, tmp_path):
         ]
         assert decibels(whole[0], whole[2]) == pytest.approx(decibels(whole[1], whole[2]), abs=4)
         assert decibels(whole[0], whole[2]) > least_decibels - (0 if shape == shapes[0] else 6)
+
+
+def test_fp16_keeps_the_scores_that_choose_a_decoders_queries(shared_data, tmp_path):
+    whole, model = shared_data / "models" / "deimv2_atto.onnx", tmp_path / "encoder.onnx"
+    onnx.utils.extract_model(whole, model, ["images"], ["/model/decoder/ReduceMax_output_0"])
+    engine = octavo.build(model, "fp16")
+    for images, _ in batches(whole.stem, shared_data / "coco" / "evaluation", (2, 3, 320, 320), 3):
+        assert_close(engine.run({"images": images}), onnx_runtime(model, {"images": images}), 40)
 
 
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 70), ("fp16", 40), ("int8", 70)])
