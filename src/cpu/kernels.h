@@ -14,7 +14,7 @@ constexpr int kTileRows = 6;
 /// Rows of a block are padded to a multiple of this many lanes, so that loops have no tails.
 constexpr int kLaneUnit = 16;
 
-constexpr int kMostTallyLanes = 32;
+constexpr int kMostTallyRows = 64, kMostTallyLanes = 32;
 
 /// A run of the depth that is contiguous in every row. A step is 4 bytes of a row: one float, or 2 or 4 integers.
 struct Segment {

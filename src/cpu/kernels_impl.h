@@ -107,7 +107,12 @@ using Binary = float (*)(float, float);
 
 template <Binary kInner, Binary kOuter>
 [[gnu::always_inline]] inline float chained(float a, float b, float c) {
+#if __has_builtin(__builtin_assoc_barrier)
+  // GCC would merge the tests of a Min and a Max into branches, and then not vectorise.
+  return kOuter(__builtin_assoc_barrier(kInner(a, b)), c);
+#else
   return kOuter(kInner(a, b), c);
+#endif
 }
 
 template <class Visitor>
@@ -317,6 +322,29 @@ void requantize(const Requantize& job, int rows, int lanes) {
   (job.signed_result ? requantize_to<std::int8_t> : requantize_to<std::uint8_t>)(job, rows, lanes);
 }
 
+// Bin 0 takes every zero after a ReLU. Listing the other bins first spares a branch that nothing could predict.
+void add_to_counts(Rows values, int rows, Lane lanes, const int* keys, tally::Count* counts) {
+  int listed[kMostTallyRows * kLaneUnit];
+  Lane length = 0;
+  for (int row = 0; row < rows; ++row) {
+    unsigned bits[kLaneUnit];
+    int slots[kLaneUnit];
+    std::memcpy(bits, row_of<float>(values, row), sizeof bits);
+#pragma omp simd
+    for (int lane = 0; lane < kLaneUnit; ++lane) {
+      const int bin = tally::bin_of(bits[lane], keys[lane]);
+      slots[lane] = bin > 0 && lane < static_cast<int>(lanes) ? lane * tally::kBins + bin : 0;
+    }
+#pragma GCC unroll 16
+    for (const int slot : slots) {
+      listed[length] = slot;
+      length += slot != 0;
+      __builtin_prefetch(counts + slot);
+    }
+  }
+  for (Lane i = 0; i < length; ++i) ++counts[listed[i]];
+}
+
 void add_to_tally(Rows values, int rows, int lanes, tally::Extremes* extremes, tally::Count* counts) {
   for (Lane first = 0; first < lanes; first += kLaneUnit) {
     const Lane count = lanes - first < kLaneUnit ? lanes - first : kLaneUnit;
@@ -329,21 +357,14 @@ void add_to_tally(Rows values, int rows, int lanes, tally::Extremes* extremes, t
         above[lane] = scalar::max(above[lane], tally::magnitude_above(bits[lane]));
       }
     }
-    int keys[kLaneUnit] = {}, bins[kLaneUnit];
-    tally::Count ignored[kLaneUnit] = {};
+    int keys[kLaneUnit] = {};
     for (Lane lane = 0; lane < count; ++lane) {
       tally::widen(extremes[first + lane], {below[lane], above[lane]},
                    counts == nullptr ? nullptr : counts + (first + lane) * tally::kBins);
       keys[lane] = tally::first_key(extremes[first + lane]);
     }
-    for (int row = 0; row < rows && counts != nullptr; ++row) {
-      std::memcpy(bits, row_of<float>(values, row) + first, sizeof bits);
-#pragma omp simd
-      for (Lane lane = 0; lane < kLaneUnit; ++lane) bins[lane] = tally::bin_of(bits[lane], keys[lane]);
-      // The lanes' bins 0 lie 2 KiB apart, and would evict one another; each has a stand-in here.
-      for (Lane lane = 0; lane < count; ++lane)
-        ++*(bins[lane] > 0 ? counts + (first + lane) * tally::kBins + bins[lane] : ignored + lane);
-    }
+    if (counts != nullptr)
+      add_to_counts({row_of<float>(values, 0) + first, values.pitch}, rows, count, keys, counts + first * tally::kBins);
   }
 }
 

@@ -11,7 +11,7 @@ class Tally final : public Operation {
         step_(step),
         channels_(binding(step.lanes)),
         positions_(binding(product(step.window))),
-        shape_{64, static_cast<int>(std::min<int64_t>(channels_, kMostTallyLanes))},
+        shape_{kMostTallyRows, static_cast<int>(std::min<int64_t>(channels_, kMostTallyLanes))},
         term_(kernels, step, term, binding, shape_, workspace_) {}
 
   std::string_view kernel_name() const override { return "tally"; }
