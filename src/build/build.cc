@@ -105,8 +105,8 @@ void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets)
       expected.push_back(engine::corner_of(profile, corner));
   }
   engine::PlanCache plans(file, cuda::kPlanOptions);
+  const std::vector<TensorInfo> inputs = model::inputs_of(file.model);
   for (const Shapes& shapes : expected) {
-    const std::vector<TensorInfo> inputs = model::inputs_of(file.model);
     const auto [compiled, sizes] = plans.find(plans.start(), lower::as_given(inputs, engine::in_order(inputs, shapes)));
     for (const cuda::Target& target : targets)
       cuda::precompile(compiled->plan, {compiled->plan, sizes}, target, file.kernels);

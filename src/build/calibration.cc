@@ -18,11 +18,10 @@ struct Data {
   Json preprocess = {};
 };
 
-bool holds_tensorrt_cache(const fs::path& path) { return quantize::is_tensorrt_cache(read_file(path, 0, 64)); }
-
 Preprocess recipe_for(const BuildOptions& options, const model::Fingerprint& fingerprint) {
   if (options.preprocess) return *options.preprocess;
-  if (std::error_code ignored; fs::is_regular_file(options.cache, ignored) && !holds_tensorrt_cache(options.cache)) {
+  if (std::error_code ignored;
+      fs::is_regular_file(options.cache, ignored) && !quantize::holds_tensorrt_cache(options.cache)) {
     const Cache old = quantize::read_cache(options.cache);
     if (!old.preprocess.is_null() && old.fingerprint.graph == fingerprint.graph) {
       if (options.log) options.log(fmt::format("preprocessing as recorded in {}", options.cache.string()));
@@ -110,7 +109,7 @@ quantize::Quantized from_cache(onnx::ModelProto model, const model::Fingerprint&
   constexpr std::string_view kRemedy = "give calibration data to make a new one";
   const std::string path = options.cache.string();
   if (std::error_code ignored; !fs::exists(path, ignored)) fail("the cache {} does not exist; {}", path, kRemedy);
-  if (holds_tensorrt_cache(path)) {
+  if (quantize::holds_tensorrt_cache(path)) {
     const quantize::TensorRtCache cache = quantize::read_tensorrt_cache(path);
     if (options.method)
       fail("the cache {} is TensorRT's, and its ranges are already chosen; leave the method out, or {}", path, kRemedy);

@@ -100,7 +100,7 @@ std::vector<std::string> operators() {
 }
 
 CacheScales read_cache(const fs::path& path) {
-  if (quantize::is_tensorrt_cache(read_file(path, 0, 64))) {
+  if (quantize::holds_tensorrt_cache(path)) {
     quantize::TensorRtCache cache = quantize::read_tensorrt_cache(path);
     return {std::move(cache.header), std::move(cache.scales)};
   }

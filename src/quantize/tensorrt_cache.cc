@@ -48,6 +48,8 @@ bool is_tensorrt_cache(std::string_view first_bytes) {
   return text.starts_with("TRT-") || trimmed(text.substr(0, text.find('\n'))) == "1";
 }
 
+bool holds_tensorrt_cache(const fs::path& path) { return is_tensorrt_cache(read_file(path, 0, 64)); }
+
 TensorRtCache read_tensorrt_cache(const fs::path& path) {
   const std::string text = read_file(path);
   TensorRtCache cache;

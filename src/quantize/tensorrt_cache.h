@@ -13,6 +13,7 @@ struct TensorRtCache {
 };
 
 bool is_tensorrt_cache(std::string_view first_bytes);
+bool holds_tensorrt_cache(const fs::path& path);
 TensorRtCache read_tensorrt_cache(const fs::path& path);
 
 /// Finds the scale of a model's tensor, also through operators that only move values.
