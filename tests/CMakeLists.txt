@@ -15,6 +15,10 @@ foreach(tool check_layers time_tiles)
   target_link_options(${tool} PRIVATE "LINKER:--gc-sections")
 endforeach()
 
+# tests/test_installation.py builds the example as users do. This gives clang-tidy its flags.
+add_executable(run_engine EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/examples/cpp/run_engine.cc")
+target_link_libraries(run_engine PRIVATE octavo)
+
 find_package(GTest REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${unit_sources})
