@@ -37,7 +37,8 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fwrapv -fno-math-errno -fno
 
 file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h src/ir/tally.h src/ir/routines.h)
 set(loader_files "${PROJECT_SOURCE_DIR}/python/octavo/_batches.py")
-foreach(function kernel_files loader_files)
+set(page_files "${PROJECT_SOURCE_DIR}/src/compare/page.html")
+foreach(function kernel_files loader_files page_files)
   add_custom_command(
     OUTPUT ${function}.cc
     COMMAND "${CMAKE_COMMAND}" -DFUNCTION=${function} "-DFILES=${${function}}" -P
@@ -62,7 +63,7 @@ set(nvrtc_folders nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
 list(TRANSFORM nvrtc_folders PREPEND "${Python_SITELIB}/" OUTPUT_VARIABLE CMAKE_BUILD_RPATH)
 
 # The internals, for the library below and for the tests.
-add_library(octavo_core STATIC ${sources} kernel_files.cc loader_files.cc)
+add_library(octavo_core STATIC ${sources} kernel_files.cc loader_files.cc page_files.cc)
 target_include_directories(octavo_core PUBLIC include src PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_link_libraries(octavo_core PUBLIC octavo_onnx fmt::fmt nlohmann_json::nlohmann_json
                       PRIVATE PkgConfig::formats Threads::Threads ${CMAKE_DL_LIBS})

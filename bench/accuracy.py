@@ -1,67 +1,71 @@
-"""Compares octavo's INT8 with ONNX Runtime's, on trained classifiers from Hugging Face.
+"""Measures what INT8 loses with default settings, in octavo and in NNCF, on trained models.
 
-Both calibrate on every other photo of a folder, and are judged on the rest. Files are named *_CLASS.jpg.
+DATA is the public test data. Exported models and drawn photos are kept in WORK.
 """
 
-import tempfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 
-import models
 import octavo
 import peers
 import tables
-
-NAMES = ["resnet18.a1_in1k", "resnet50.a1_in1k"]
-
-
-def batches(photos: list[Path]) -> Iterator[dict[str, Any]]:
-    return ({"x": octavo.load_photo(photo, "imagenet")} for photo in photos)
+from tasks import TASKS, Task, drawn
 
 
-def log_probabilities(run: Callable[[dict[str, Any]], Any], photos: list[Path]) -> Any:
-    logits = np.concatenate([run(batch)["y"] for batch in batches(photos)]).astype(np.float64)
-    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
 
 
-def measure(name: str, photos: list[Path], folder: Path, device: str | None) -> list[list[object]]:
-    calibration, evaluation = photos[::2], photos[1::2]
-    labels = np.array([int(photo.stem.rpartition("_")[2]) for photo in evaluation])
-    model = models.export(timm.create_model(name, pretrained=True).eval(), folder / "model.onnx")
-    engine = octavo.build(model, "int8", calibration=batches(calibration), device=device)
-    engine.export_onnx(folder / "ours.onnx")
-    theirs = peers.quantize_with_onnx_runtime(model, batches(calibration), folder / "theirs.onnx")
-    runs = {
-        "FP32, ONNX Runtime": peers.onnx_runtime(model),
-        f"INT8, octavo on {engine.device}": engine.run,
-        "INT8, octavo's Q/DQ export in ONNX Runtime": peers.onnx_runtime(folder / "ours.onnx"),
-        "INT8, ONNX Runtime's own, per channel": peers.onnx_runtime(theirs),
-    }
-    results = {label: log_probabilities(run, evaluation) for label, run in runs.items()}
-    exact = next(iter(results.values()))
+def shown(values: Sequence[float]) -> str:
+    mean = np.mean(values)
+    text = "" if np.isinf(mean) else f"{mean:.4f}" if mean < 1 else f"{mean:.1f}"
+    return text if len(values) == 1 else f"{text} ({', '.join(f'{value:.1f}' for value in values)})"
+
+
+def measure(name: str, task: Task, device: str | None) -> list[list[object]]:
+    def results(run: peers.Run) -> list[Any]:
+        return [run(inputs) for inputs in task.evaluation]
+
+    count = len(task.calibration) * 2 // 3 if task.draws > 1 else len(task.calibration)
+    draws = [drawn(task.calibration, count, seed) for seed in range(task.draws)]
+    exact = results(peers.onnx_runtime(task.model))
+    builds = [timed(partial(octavo.build, task.model, "int8", calibration=draw, device=device)) for draw in draws]
+    ours = [results(engine.run) for engine, _ in builds]
+    share = min(engine.report["int8_share"] for engine, _ in builds)
+    seconds, theirs = f"{np.mean([each for _, each in builds]):.0f}", []
+    if task.draws == 1:
+        network, their_seconds = timed(lambda: peers.quantize_with_nncf(task.model, draws[0], task.is_transformer))
+        seconds, theirs = f"{seconds} / {their_seconds:.0f}", [results(peers.openvino(network))]
+
     rows: list[list[object]] = []
-    for label, result in results.items():
-        divergence = (np.exp(exact) * (exact - result)).sum(1).mean()
-        top_1, agreement = (np.mean(result.argmax(1) == answer) for answer in (labels, exact.argmax(1)))
-        rows.append([name, label, f"{divergence:.4f}", f"{top_1:.1%}", f"{agreement:.1%}"])
+    for label, score in task.scores.items():
+        figures = [shown([score(each, exact) for each in runs]) if runs else "" for runs in ([exact], ours, theirs)]
+        rows.append([name, label, *figures, *(("", "") if rows else (f"{share:.0%}", seconds))])
+        print(*rows[-1], flush=True)
     return rows
 
 
 def main() -> None:
     parser = tables.parser(__doc__)
-    parser.add_argument("photos", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--models", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--device")
     options = parser.parse_args()
-    photos = sorted(options.photos.glob("*.jpg"))
-    with tempfile.TemporaryDirectory() as folder:
-        rows = [row for name in NAMES for row in measure(name, photos, Path(folder), options.device)]
-    caption = f"{len(photos[::2])} photos to calibrate, {len(photos[1::2])} to judge. {peers.versions()}."
-    header = ["Model", "Run as", "Mean KL from FP32", "Top-1", "Same class as FP32"]
-    tables.publish("accuracy", caption, header, rows, options.write)
+    options.work.mkdir(exist_ok=True)
+    rows = []
+    with np.errstate(divide="ignore"):
+        for name in options.models:
+            rows += measure(name, TASKS[name](options.data, options.work), options.device)
+    hardware = octavo.build(options.data / "models" / "mnist_cntk.onnx", device=options.device).hardware
+    header = ["Model", "Measure", "FP32", "octavo", "NNCF", "In INT8", "Seconds to build, octavo / NNCF"]
+    tables.publish("accuracy", f"{hardware}; {peers.versions('nncf', 'openvino')}.", header, rows, options.write)
 
 
 if __name__ == "__main__":

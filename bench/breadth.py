@@ -50,7 +50,12 @@ def engines_for(model: Path, samples: list[Arrays], device: str) -> list[octavo.
     for precision in PRECISIONS[device]:
         with tempfile.NamedTemporaryFile() as file:
             octavo.build(
-                model, precision, calibration=samples if precision == "int8" else None, device="cpu", threads=2
+                model,
+                precision,
+                calibration=samples if precision == "int8" else None,
+                device="cpu",
+                threads=2,
+                max_error=None,
             ).save(file.name)
             engines.append(octavo.load(file.name, device, threads=1))
     return engines

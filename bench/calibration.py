@@ -31,7 +31,7 @@ def noise(count: int, size: int) -> Iterator[Any]:
 
 
 def peak_megabytes(model: Path, samples: int, device: str) -> float:
-    octavo.build(model, "int8", calibration=noise(samples, 64), method="entropy", device=device)
+    octavo.build(model, "int8", calibration=noise(samples, 64), method="entropy", device=device, max_error=None)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

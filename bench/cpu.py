@@ -24,7 +24,7 @@ def measure(name: str, threads: int, folder: Path) -> tuple[list[object], str]:
     inputs = {"x": models.images(shape).numpy()}
     model = models.export(models.make(name), folder / "model.onnx", any_size=shape[2:] != (224, 224))
     theirs = peers.quantize_with_onnx_runtime(model, iter([inputs]), folder / "theirs.onnx")
-    engine = octavo.build(model, "int8", calibration=[inputs], device="cpu", threads=threads)
+    engine = octavo.build(model, "int8", calibration=[inputs], device="cpu", threads=threads, max_error=None)
     runs = [engine.run, octavo.build(model, device="cpu", threads=threads).run]
     for path in (model, theirs):
         runs += [peers.onnx_runtime(path, threads), peers.openvino(path, shape, threads)]

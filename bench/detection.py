@@ -1,10 +1,8 @@
-"""Measures YOLOX's mAP in FP32 and INT8.
-
-The COCO folder has calibration/ and evaluation/ photos, and boxes.tsv with centres and sizes as fractions of a photo.
-"""
+"""Decodes detectors' outputs, and measures mAP."""
 
 import csv
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,77 +11,100 @@ import torch
 from PIL import Image
 from torchvision import ops
 
-import octavo
-import tables
-
+Outputs = Mapping[str, Any]
 STRIDES = (8, 16, 32)
 OVERLAPS = np.linspace(0.5, 0.95, 10)
+# COCO numbers its 80 classes from 1 to 90.
+COCO_NUMBERS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
-class Detection(NamedTuple):
-    score: float
-    photo: str
-    box: torch.Tensor
+class Found(NamedTuple):
+    """One photo's objects. Boxes are corners, as fractions of the photo."""
+
+    boxes: torch.Tensor
+    scores: torch.Tensor
+    labels: torch.Tensor
+
+    def where(self, chosen: torch.Tensor) -> "Found":
+        return Found(*(part[chosen] for part in self))
+
+    def suppressed(self, overlap: float) -> "Found":
+        likely = self.where(self.scores > 0.001)
+        return likely.where(ops.batched_nms(*likely, overlap)[:100])
 
 
-def detect(engine: octavo.Engine, photo: Path) -> list[tuple[int, Detection]]:
-    shape: Any = engine.inputs[0].shape
-    [rows] = torch.from_numpy(next(iter(engine.run(octavo.load_photo(photo, "yolox", shape)).values())))
-    cells = [(x, y, step) for step in STRIDES for y in range(shape[2] // step) for x in range(shape[3] // step)]
-    corners, steps = torch.tensor(cells).split([2, 1], 1)
-    width, height = Image.open(photo).size
-    extent = torch.tensor([width, height] * 2) * min(shape[3] / width, shape[2] / height)
-    boxes = ops.box_convert(
-        torch.cat([rows[:, :2] + corners, rows[:, 2:4].exp()], 1) * steps / extent, "cxcywh", "xyxy"
+def corners(centred: torch.Tensor) -> torch.Tensor:
+    return ops.box_convert(centred, "cxcywh", "xyxy")
+
+
+def on_grid(rows: torch.Tensor, size: int) -> torch.Tensor:
+    """Offsets from each cell and logarithms of sizes, to fractions of the input."""
+    cells = [(x, y, step) for step in STRIDES for y in range(size // step) for x in range(size // step)]
+    origins, steps = torch.tensor(cells).split([2, 1], 1)
+    return corners(torch.cat([rows[:, :2] + origins, rows[:, 2:4].exp()], 1) * steps / size)
+
+
+def yolox(outputs: Outputs, photo: Path) -> Found:
+    rows = torch.tensor(outputs["output"][0])
+    extent = torch.tensor(Image.open(photo).size * 2)
+    return Found(on_grid(rows, 416) * extent.max() / extent, *(rows[:, 4:5] * rows[:, 5:]).max(1)).suppressed(0.65)
+
+
+def deim(outputs: Outputs, _: Path) -> Found:
+    boxes, scores, labels = (torch.tensor(outputs[name][0][:100]) for name in ("boxes", "scores", "labels"))
+    return Found(boxes / 320, scores, labels)
+
+
+def detr(outputs: Outputs, _: Path) -> Found:
+    probabilities = torch.tensor(outputs["logits"][0]).softmax(1)[:, COCO_NUMBERS]
+    return Found(corners(torch.tensor(outputs["pred_boxes"][0])), *probabilities.max(1))
+
+
+def faces(boxes: torch.Tensor, scores: torch.Tensor) -> Found:
+    return Found(boxes, scores, torch.zeros(len(scores), dtype=torch.int64)).suppressed(0.3)
+
+
+def ultraface(outputs: Outputs, _: Path) -> Found:
+    return faces(torch.tensor(outputs["boxes"][0]), torch.tensor(outputs["scores"][0, :, 1]))
+
+
+def yunet(outputs: Outputs, _: Path) -> Found:
+    rows, face, thing = (
+        torch.cat([torch.tensor(outputs[f"{name}_{step}"][0]) for step in STRIDES]) for name in ("bbox", "cls", "obj")
     )
-    scores, labels = (rows[:, 4:5] * rows[:, 5:]).max(1)
-    kept = [i for i in ops.batched_nms(boxes, scores, labels, 0.65)[:100] if scores[i] > 0.001]
-    return [(int(labels[i]), Detection(float(scores[i]), photo.name, boxes[i])) for i in kept]
+    return faces(on_grid(rows, 320), (face * thing).sqrt()[:, 0])
 
 
-def average_precision(detections: list[Detection], truth: dict[str, list[list[float]]]) -> float:
+def labelled(coco: Path, photos: Sequence[Path]) -> list[Found]:
+    """boxes.tsv has a photo, a class, and a centre and size as fractions of the photo."""
+    rows = defaultdict(list)
+    with open(coco / "boxes.tsv") as lines:
+        for photo, *numbers in list(csv.reader(lines, delimiter="\t"))[1:]:
+            rows[Path(photo).name].append([float(number) for number in numbers])
+    tables = (torch.tensor(rows[photo.name]).reshape(-1, 5) for photo in photos)
+    return [Found(corners(table[:, 1:]), torch.ones(len(table)), table[:, 0].long()) for table in tables]
+
+
+def average_precision(found: Sequence[Found], truth: Sequence[Found]) -> float:
     """Over COCO's ten overlaps and 101 recalls."""
-    found = {photo: np.zeros((len(OVERLAPS), len(boxes)), bool) for photo, boxes in truth.items()}
-    hits = np.zeros((len(OVERLAPS), len(detections) + 1))
-    for i, (_, photo, box) in enumerate(sorted(detections, key=lambda detection: -detection.score)):
-        if photo in truth:
-            overlaps = ops.box_iou(box[None], ops.box_convert(torch.tensor(truth[photo]), "cxcywh", "xyxy")).numpy()
-            for level, free in enumerate(np.where(found[photo], 0, overlaps)):
-                if free.max() >= OVERLAPS[level]:
-                    found[photo][level, free.argmax()] = hits[level, i] = True
-    recall = hits.cumsum(1) / sum(map(len, truth.values()))
-    precision = hits.cumsum(1) / np.arange(1, hits.shape[1] + 1)
+    scores, hits = [-1.0], [np.zeros(len(OVERLAPS))]
+    for ours, theirs in zip(found, truth, strict=True):
+        ours = ours.where(ours.scores.argsort(descending=True))
+        taken = np.zeros((len(OVERLAPS), len(theirs.boxes)), bool)
+        for score, overlaps in zip(ours.scores, ops.box_iou(ours.boxes, theirs.boxes).numpy(), strict=True):
+            free = np.where(taken, 0, overlaps)
+            scores.append(float(score))
+            hits.append(free.max(1, initial=0) >= OVERLAPS)
+            for level in np.flatnonzero(hits[-1]):
+                taken[level, free[level].argmax()] = True
+    right = np.array(hits)[np.argsort(scores)[::-1]].T.cumsum(1)
+    recall, precision = right / sum(len(each.boxes) for each in truth), right / np.arange(1, len(scores) + 1)
     return float(np.mean([np.where(recall >= least, precision, 0).max(1) for least in np.linspace(0, 1, 101)]))
 
 
-def mean_average_precision(engine: octavo.Engine, coco: Path) -> float:
-    photos = sorted((coco / "evaluation").glob("*.jpg"))
-    truth: dict[int, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
-    with open(coco / "boxes.tsv") as lines:
-        for photo, label, *box in list(csv.reader(lines, delimiter="\t"))[1:]:
-            if coco / "evaluation" / Path(photo).name in photos:
-                truth[int(label)][Path(photo).name].append([float(side) for side in box])
-    detections = defaultdict(list)
-    for photo in photos:
-        for label, detection in detect(engine, photo):
-            detections[label].append(detection)
-    return 100 * float(np.mean([average_precision(detections[label], boxes) for label, boxes in truth.items()]))
+def mean_average_precision(found: Sequence[Found], truth: Sequence[Found]) -> float:
+    def of_class(photos: Sequence[Found], label: int) -> list[Found]:
+        return [each.where(each.labels == label) for each in photos]
 
-
-def main() -> None:
-    parser = tables.parser(__doc__)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("coco", type=Path)
-    options = parser.parse_args()
-    int8 = octavo.build(options.model, "int8", calibration=options.coco / "calibration", preprocess="yolox")
-    scores = [f"{mean_average_precision(engine, options.coco):.1f}" for engine in (octavo.build(options.model), int8)]
-    row = [options.model.stem, *scores, f"{int8.report['int8_share']:.0%}"]
-    judged = len(list((options.coco / "evaluation").glob("*.jpg")))
-    caption = f"{int8.report['samples']} photos to calibrate, {judged} to judge."
-    tables.publish(
-        "detection", caption, ["Model", "FP32 mAP", "INT8 mAP", "Multiply-adds in INT8"], [row], options.write
-    )
-
-
-if __name__ == "__main__":
-    main()
+    labels = torch.cat([each.labels for each in truth]).unique().tolist()
+    return 100 * float(np.mean([average_precision(of_class(found, n), of_class(truth, n)) for n in labels]))

@@ -32,7 +32,9 @@ def build_engine(name: str, folder: Path) -> None:
     shape = CASES[name][0]
     model = models.export(models.make(name), folder / f"{name}.onnx", any_size=shape[2:] != (224, 224))
     batches = (models.images((2, *shape[1:]), seed) for seed in range(2))
-    octavo.build(model, "int8", calibration=batches, device="cpu", threads=2).save(folder / f"{name}.engine")
+    octavo.build(model, "int8", calibration=batches, device="cpu", threads=2, max_error=None).save(
+        folder / f"{name}.engine"
+    )
 
 
 def octavo_call(engine_file: Path, x: torch.Tensor, kernels: str) -> Callable[[], None]:

@@ -27,16 +27,18 @@ def onnx_runtime(model: Path, threads: int = 0) -> Run:
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def openvino(model: Path, shape: tuple[int, ...], threads: int) -> Run:
+def openvino(model: Any, shape: tuple[int, ...] | None = None, threads: int = 0) -> Run:
+    """`model` is a file, or what NNCF made of one."""
     import openvino as ov
 
     core = ov.Core()
-    network = core.read_model(model)
-    network.reshape(list(shape))
+    network = core.read_model(model) if isinstance(model, Path) else model
+    if shape:
+        network.reshape(list(shape))
     # Left alone, it computes in bfloat16 where the processor can.
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return lambda inputs: {"y": request.infer(inputs)[0]}
+    return lambda inputs: {name: x for port, x in request.infer(inputs).items() for name in port.get_names()}
 
 
 def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], result: Path) -> Path:
@@ -53,9 +55,10 @@ def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], r
     return result
 
 
-def quantize_with_nncf(model: Path, batches: list[dict[str, Any]]) -> Any:
+def quantize_with_nncf(model: Path, batches: list[dict[str, Any]], is_transformer: bool = False) -> Any:
     import nncf
     import openvino as ov
 
     nncf.disable_logging()
-    return nncf.quantize(ov.Core().read_model(model), nncf.Dataset(batches), subset_size=len(batches))
+    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    return nncf.quantize(ov.Core().read_model(model), nncf.Dataset(batches), subset_size=len(batches), model_type=kind)

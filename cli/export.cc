@@ -8,14 +8,15 @@ struct Export {
   Common common;
   std::filesystem::path file, qdq, tensorrt_cache;
   bool is_signed = false;
+  std::optional<double> max_error = kDefaultMaxError;
 
   void run() const {
     if (qdq.empty() && tensorrt_cache.empty()) throw CLI::RequiredError("--qdq or --tensorrt-cache");
     refuse_same_file(qdq, {file, tensorrt_cache});
     refuse_same_file(tensorrt_cache, {file});
     const Engine engine = load(file, {Device::cpu(), 1, {}});
-    if (!tensorrt_cache.empty()) engine.export_tensorrt_cache(tensorrt_cache);
-    if (!qdq.empty()) engine.export_onnx(qdq, is_signed);
+    if (!tensorrt_cache.empty()) engine.export_tensorrt_cache(tensorrt_cache, max_error);
+    if (!qdq.empty()) engine.export_onnx(qdq, is_signed, max_error);
     Json written = Json::array();
     for (const std::filesystem::path& path : {qdq, tensorrt_cache}) {
       if (path.empty()) continue;
@@ -39,6 +40,7 @@ void add_export(CLI::App& app) {
   command.add_flag("--signed", state->is_signed, "Make it int8 with zero point 0, as TensorRT needs")->needs(qdq);
   command.add_option("--tensorrt-cache", state->tensorrt_cache,
                      "Write a TensorRT calibration cache for the original model");
+  add_max_error(command, state->max_error, "Refuse to export for TensorRT past this error");
   state->common.add_output_flags(command);
 }
 

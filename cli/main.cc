@@ -13,7 +13,7 @@ int run(int argc, char** argv) {
                "octavo");
   app.set_version_flag("--version", fmt::format("octavo {}", octavo::version()));
   app.require_subcommand(1);
-  for (const auto add : {add_convert, add_run, add_bench, add_inspect, add_export}) add(app);
+  for (const auto add : {add_convert, add_run, add_bench, add_compare, add_inspect, add_export}) add(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

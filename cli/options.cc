@@ -150,4 +150,34 @@ std::optional<Preprocess> PreprocessFlags::recipe() const {
   return recipe;
 }
 
+void DataFlags::add_to(CLI::App& command, DataOptions& options) {
+  command.add_option("--images", options.images, "The JPEG and PNG photos under this folder")->group("Samples");
+  command.add_option("--load-inputs", options.input_files, "These .npz, .npy or Polygraphy JSON files")
+      ->group("Samples");
+  command.add_option("--data-loader-script", options.loader_script, "What FILE.py[:load_data] yields")
+      ->group("Samples");
+  command.add_option("--max-samples", options.max_samples, "Use no more than this many")
+      ->check(CLI::PositiveNumber)
+      ->group("Samples");
+  preprocess_.add_to(command);
+}
+
+void DataFlags::complete(DataOptions& options, const Common& common) const {
+  static_cast<LoadOptions&>(options) = common.load_options();
+  options.preprocess = preprocess_.recipe();
+  if (!common.quiet) options.progress = terminal_progress();
+}
+
+void add_max_error(CLI::App& command, std::optional<double>& max_error, const std::string& meaning) {
+  const auto read = [&max_error](const std::string& text) {
+    max_error.reset();
+    if (CLI::ignore_case(text) != "none" && !(CLI::detail::lexical_cast(text, max_error.emplace()) && *max_error > 0))
+      throw CLI::ValidationError("--max-error", "give a number above 0, such as 0.05, or none");
+  };
+  command
+      .add_option_function<std::string>("--max-error", read,
+                                        fmt::format("{}; by default {}", meaning, kDefaultMaxError))
+      ->type_name("X|none");
+}
+
 }  // namespace octavo::cli

@@ -46,9 +46,24 @@ class PreprocessFlags {
   std::vector<float> mean_, std_;
 };
 
+/// The flags that say where samples come from.
+class DataFlags {
+ public:
+  void add_to(CLI::App& command, DataOptions& options);
+  /// Fills in what the flags could not set directly.
+  void complete(DataOptions& options, const Common& common) const;
+
+ private:
+  PreprocessFlags preprocess_;
+};
+
+/// --max-error, which takes a number or "none".
+void add_max_error(CLI::App& command, std::optional<double>& max_error, const std::string& meaning);
+
 void add_convert(CLI::App& app);
 void add_run(CLI::App& app);
 void add_bench(CLI::App& app);
+void add_compare(CLI::App& app);
 void add_inspect(CLI::App& app);
 void add_export(CLI::App& app);
 

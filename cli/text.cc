@@ -36,11 +36,40 @@ std::string bytes_text(double bytes) {
   return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
 }
 
+void print_warnings(const Json& report) {
+  for (const Json& warning : report.value("warnings", Json::array()))
+    print_line("WARNING: {}", warning.get<std::string>());
+}
+
+void print_errors(const Json& tensors) {
+  for (const Json& tensor : tensors) {
+    std::vector<std::string> facts;
+    if (tensor.contains("error")) facts.push_back(fmt::format("error {:.3g}", tensor.at("error").get<double>()));
+    for (const Json& part : tensor.value("parts", Json::array())) {
+      facts.push_back(fmt::format("{:.3g} in {} channels from {} to {}", part.at("error").get<double>(),
+                                  part.at("channels").dump(), part.at("first").dump(), part.at("last").dump()));
+    }
+    if (tensor.contains("top_1_agreement"))
+      facts.push_back(fmt::format("top-1 agreement {:.1f}%", 100 * tensor.at("top_1_agreement").get<double>()));
+    if (tensor.contains("agreement"))
+      facts.push_back(fmt::format("{:.1f}% agree", 100 * tensor.at("agreement").get<double>()));
+    if (tensor.contains("feeds_selection")) facts.emplace_back("it feeds a selection");
+    print_line("  {}: {}", tensor.at("name").get<std::string>(), fmt::join(facts, "; "));
+  }
+}
+
 void print_calibration(const Json& report) {
   if (report.value("unchecked", false)) {
     print_line("calibration: UNCHECKED, from a TensorRT cache ({}); nothing shows that it was made for these weights",
                report.at("method").get<std::string>());
     print_coverage(report.at("coverage"));
+  }
+  if (const Json accuracy = report.value("accuracy", Json()); !accuracy.is_null()) {
+    print_line("accuracy: an error of {:.3g} on {} samples, within the budget of {}",
+               accuracy.at("error").get<double>(), accuracy.at("samples").dump(), accuracy.at("max_error").dump());
+    print_errors(accuracy.at("tensors"));
+  } else if (report.contains("accuracy") && report.value("precision", "int8") == "int8") {
+    print_line("accuracy: not measured");
   }
   if (!report.contains("input_ranges")) return;
   print_line("calibration: {} samples, {}", report.at("samples").dump(), report.at("method").get<std::string>());
@@ -52,6 +81,7 @@ void print_calibration(const Json& report) {
 }
 
 void print_report(const Json& report, bool verbose) {
+  print_warnings(report);
   print_calibration(report);
   const bool is_int8 = report.at("precision") == "int8";
   print_line("precision: {}", is_int8 ? fmt::format("int8, with {:.1f}% of multiply-adds in INT8",

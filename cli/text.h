@@ -27,6 +27,9 @@ std::string bytes_text(double bytes);
 /// Samples, input ranges, the share in INT8, and the layers in float or, if `verbose`, all layers.
 void print_report(const Json& report, bool verbose);
 void print_calibration(const Json& report);
+void print_warnings(const Json& report);
+/// A line for each output or other tensor that was judged.
+void print_errors(const Json& tensors);
 
 /// How well a TensorRT cache fits a model.
 void print_coverage(const Json& coverage);

@@ -16,7 +16,7 @@ if(SKBUILD)
 else()
   # Makes <build>/python importable as it stands.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY octavo)
-  file(GLOB modules CONFIGURE_DEPENDS octavo/*.py)
+  file(GLOB modules CONFIGURE_DEPENDS octavo/*.py octavo/compat octavo/torch)
   file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/octavo")
   foreach(module IN LISTS modules)
     cmake_path(GET module FILENAME name)

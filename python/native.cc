@@ -47,26 +47,47 @@ void bind_options(nb::module_& module) {
       .def_rw("threads", &LoadOptions::threads)
       .def_rw("log", &LoadOptions::log);
 
-  nb::class_<BuildOptions, LoadOptions>(module, "BuildOptions")
+  nb::class_<DataOptions, LoadOptions>(module, "DataOptions")
+      .def_rw("input_files", &DataOptions::input_files)
+      .def_rw("images", &DataOptions::images)
+      .def_rw("preprocess", &DataOptions::preprocess)
+      .def_rw("max_samples", &DataOptions::max_samples);
+
+  nb::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::FP32)
+      .value("fp16", Precision::FP16)
+      .value("int8", Precision::INT8);
+  nb::enum_<CacheUse>(module, "CacheUse")
+      .value("replace", CacheUse::Replace)
+      .value("reuse", CacheUse::Reuse)
+      .value("require", CacheUse::Require);
+
+  nb::class_<BuildOptions, DataOptions>(module, "BuildOptions")
       .def(nb::init<>())
-      .def("set_fp16", [](BuildOptions& options) { options.precision = Precision::FP16; })
-      .def("set_int8", [](BuildOptions& options) { options.precision = Precision::INT8; })
+      .def_rw("precision", &BuildOptions::precision)
       .def(
           "set_method",
           [](BuildOptions& options, std::string_view name, std::optional<double> percentile) {
             options.method = RangeMethod::named(name, percentile);
           },
           nb::arg(), nb::arg().none())
-      .def_rw("input_files", &BuildOptions::input_files)
-      .def_rw("images", &BuildOptions::images)
-      .def_rw("preprocess", &BuildOptions::preprocess)
-      .def_rw("max_samples", &BuildOptions::max_samples)
       .def_rw("cache", &BuildOptions::cache)
+      .def_rw("cache_use", &BuildOptions::cache_use)
+      .def_rw("max_error", &BuildOptions::max_error, nb::for_setter(nb::arg().none()))
+      .def_rw("keep_float", &BuildOptions::keep_float)
       .def_rw("profiles", &BuildOptions::profiles)
-      .def_rw("targets", &BuildOptions::targets);
+      .def_rw("targets", &BuildOptions::targets)
+      .def_rw("html", &BuildOptions::html);
+
+  nb::class_<CompareOptions, DataOptions>(module, "CompareOptions")
+      .def(nb::init<>())
+      .def_rw("max_error", &CompareOptions::max_error, nb::for_setter(nb::arg().none()))
+      .def_rw("html", &CompareOptions::html);
 }
 
-Engine build_with_batches(const std::filesystem::path& model, BuildOptions options, const nb::object& next_batch) {
+// Lets the work read batches from Python, and be interrupted.
+template <class Options>
+Options with_python(Options options, const nb::object& next_batch) {
   if (!next_batch.is_none()) {
     options.calibration = [&](const std::vector<std::string>& names) -> std::optional<Tensors> {
       const nb::gil_scoped_acquire held;
@@ -79,7 +100,7 @@ Engine build_with_batches(const std::filesystem::path& model, BuildOptions optio
     const nb::gil_scoped_acquire held;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
-  return without_gil([&] { return build(model, options); });
+  return options;
 }
 
 void bind_engine(nb::module_& module) {
@@ -110,8 +131,8 @@ void bind_engine(nb::module_& module) {
       .def("hardware", &Engine::device_description)
       .def("context", &Engine::context)
       .def("save", &Engine::save, WithoutGil())
-      .def("export_onnx", &Engine::export_onnx, WithoutGil())
-      .def("export_tensorrt_cache", &Engine::export_tensorrt_cache, WithoutGil())
+      .def("export_onnx", &Engine::export_onnx, nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
+      .def("export_tensorrt_cache", &Engine::export_tensorrt_cache, nb::arg(), nb::arg().none(), WithoutGil())
       .def("range_warning",
            [](const Engine& engine, const nb::dict& inputs) { return engine.range_warning(to_tensors(inputs)); })
       .def("serialize",
@@ -134,7 +155,20 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_options(module);
   bind_engine(module);
   module.def("version", &version);
-  module.def("build", &build_with_batches, nb::arg(), nb::arg(), nb::arg().none());
+  module.attr("DEFAULT_MAX_ERROR") = kDefaultMaxError;
+  module.def(
+      "build",
+      [](const std::filesystem::path& model, const BuildOptions& options, const nb::object& next_batch) {
+        return without_gil([&, all = with_python(options, next_batch)] { return build(model, all); });
+      },
+      nb::arg(), nb::arg(), nb::arg().none());
+  module.def(
+      "compare",
+      [](const std::filesystem::path& reference, const std::filesystem::path& candidate, const CompareOptions& options,
+         const nb::object& next_batch) {
+        return without_gil([&, all = with_python(options, next_batch)] { return compare(reference, candidate, all); });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("load", &load, WithoutGil());
   module.def("deserialize", [](const nb::bytes& bytes, const LoadOptions& options) {
     const std::string_view view(bytes.c_str(), bytes.size());

@@ -149,5 +149,48 @@ def transformer(path, width=48, heads=2):
     return g.save(path, attend(x, lambda query, key: g.MatMul(g.Mul(query, 0.4), g.Mul(key, 0.4))))
 
 
+def trunk(g):
+    x = g.Relu(g.conv(g.input("x", ["batch", 8, 16, 16]), 8, 32))
+    return g.Relu(g.conv(g.Relu(g.conv(x, 32, 32)), 32, 32))
+
+
+def fragile(g, x, filters):
+    """The second of its two layers takes small differences of large channels, which 8 bits cannot hold."""
+    common, detail = g.normal(filters, 32, 1, 1, scale=50), g.normal(filters, 32, 1, 1, scale=0.2)
+    eye = np.eye(filters, dtype="f").reshape(filters, filters, 1, 1)
+    small = g.Conv(x, detail)
+    large = g.Mul(g.Sin(g.Mul(g.ReduceMean(x, axes=[1]), 9.0)), common[:, :1, 0] + 500)
+    result = g.Conv(g.Concat(g.Add(large, small), g.Mul(large, 1.7), axis=1), np.concatenate([eye, -eye / 1.7], 1))
+    g.nodes[-1].name = "fragile"
+    return result
+
+
+def with_a_fragile_layer(path):
+    g = Graph()
+    x = fragile(g, trunk(g), 8)
+    return g.save(path, g.conv(g.Relu(g.conv(x, 8, 32)), 32, 16))
+
+
+def with_a_selection(path, selection, is_fragile=False):
+    """Outputs "chosen" and, unless it is ArgMax, the rows chosen. The tensor "scores" feeds the selection."""
+    g = Graph()
+    x = trunk(g)
+    g.inputs[0].type.tensor_type.shape.dim[0].dim_value = 1
+    scores = g.Reshape(fragile(g, x, 2) if is_fragile else g.conv(x, 32, 2), [1, 2, 256])
+    g.nodes.append(helper.make_node("Identity", [scores], ["scores"]))
+    corners = g.Transpose(g.Reshape(g.conv(x, 32, 2), [1, 2, 256]), perm=[0, 2, 1])
+    boxes = g.Concat(corners, g.Add(corners, 0.5), axis=2)
+    if selection == "ArgMax":
+        chosen, rows = g.ArgMax("scores", axis=1), []
+    elif selection == "TopK":
+        _, chosen = g.TopK("scores", [40], outputs=2)
+        rows = [g.Gather(boxes, chosen, axis=1)]
+    else:
+        chosen = g.NonMaxSuppression(boxes, "scores", [40], [0.3], [0.0])
+        rows = [g.Gather(boxes, g.Gather(chosen, 2, axis=1), axis=1)]
+    g.nodes.append(helper.make_node("Identity", [chosen], ["chosen"]))
+    return g.save(path, "chosen", *rows, dtypes=[np.int64] + [np.float32] * len(rows))
+
+
 def normal(*shape, seed=1):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)

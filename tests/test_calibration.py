@@ -131,7 +131,7 @@ def test_a_cache_survives_an_editor_but_not_a_cut(model, tmp_path):
     assert (tmp_path / "clean").read_bytes() == (tmp_path / "edited").read_bytes()
     for spoilt, message in (
         ("", "empty"),
-        (text[:900], "cut short.* line 11"),
+        (text[: text.index('"mean"')], "cut short.* line 14"),
         (text.replace('"version": 1', '"version": 9'), "format 9"),
     ):
         cache.write_text(spoilt)

@@ -97,7 +97,7 @@ def test_random_graph(seed, tmp_path):
         inputs = {"x": graphs.normal(batch, *shape)}
         assert_close(fp32.run(inputs), onnx_runtime(model, inputs), 80)
 
-    int8 = octavo.build(model, "int8", calibration=[inputs], device="cpu")
+    int8 = octavo.build(model, "int8", calibration=[inputs], device="cpu", max_error=None)
     int8.export_onnx(tmp_path / "q.onnx")
     int8.save(tmp_path / "e")
     assert_close(int8.run(inputs), onnx_runtime(tmp_path / "q.onnx", inputs), 30)

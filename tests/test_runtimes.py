@@ -59,7 +59,7 @@ def network(request, tmp_path_factory):
     batches = [graphs.normal(*shape, seed=seed) for seed in range(2, 18)]
     octavo.build(model, device="cpu").save(folder / "fp32.engine")
     octavo.build(model, "fp16", device="cpu").save(folder / "fp16.engine")
-    engine = octavo.build(model, "int8", calibration=batches, device="cpu")
+    engine = octavo.build(model, "int8", calibration=batches, device="cpu", max_error=None)
     engine.save(folder / "int8.engine")
     engine.export_onnx(folder / "qdq.onnx")
     return SimpleNamespace(

@@ -19,11 +19,11 @@ using Batches = std::function<std::optional<Tensors>(const std::vector<std::stri
 
 /// How a channel's range is chosen from the values that it took.
 struct OCTAVO_API RangeMethod {
-  enum class Kind : std::uint8_t { MinMax, Entropy, Percentile, LeastSquares };
-  Kind kind = Kind::MinMax;
+  enum class Kind : std::uint8_t { Auto, MinMax, Entropy, Percentile, LeastSquares };
+  Kind kind = Kind::Auto;
   double percentile = 99.99;
 
-  /// "minmax", "entropy", "percentile" or "mse".
+  /// "auto", "minmax", "entropy", "percentile" or "mse".
   static RangeMethod named(std::string_view name, std::optional<double> percentile = {});
 };
 
@@ -33,22 +33,39 @@ using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 /// Draws a bar on standard error, if that is a terminal.
 OCTAVO_API Progress terminal_progress();
 
-struct BuildOptions : LoadOptions {
-  Precision precision = Precision::FP32;
-
-  /// Calibration data: one of these four. FP16 uses it to find the tensors that must stay FP32.
+/// Where samples come from: one of `calibration`, `input_files`, `loader_script` and `images`.
+struct DataOptions : LoadOptions {
   Batches calibration;
   std::vector<std::filesystem::path> input_files;  ///< .npz, .npy, or Polygraphy's JSON
   std::string loader_script;                       ///< "file.py" or "file.py:function"
   std::filesystem::path images;
-  /// Needed with `images`, unless `cache` already holds a recipe.
+  /// Needed with `images`, unless a cache or an engine already holds a recipe.
   std::optional<Preprocess> preprocess;
   /// 0 uses every sample.
   std::int64_t max_samples = 0;
-  /// By default min-max, or whatever made the cache that is read.
+  Progress progress;
+};
+
+/// What a build that has data does with a cache that is already there.
+enum class CacheUse : std::uint8_t {
+  Replace,  ///< calibrates
+  Reuse,    ///< takes ours unchecked if it fits, or TensorRT's if it passes on the data; otherwise calibrates
+  Require,  ///< never calibrates or writes; the data only checks a cache that is TensorRT's or has other weights
+};
+
+struct BuildOptions : DataOptions {
+  /// FP16 uses data, if there is any, to find the tensors that must stay FP32.
+  Precision precision = Precision::FP32;
+
+  /// By default Auto, or whatever made the cache that is read.
   std::optional<RangeMethod> method;
   /// Written when there is data. Read when there is none, and then it may be TensorRT's.
   std::filesystem::path cache;
+  CacheUse cache_use = CacheUse::Replace;
+  /// Layers move to float until the error on the samples is within this. Nothing skips the budget.
+  std::optional<double> max_error = kDefaultMaxError;
+  /// Layers that stay in float, by node or output name. `*` and `?` are wildcards.
+  std::vector<std::string> keep_float;
 
   /// Without any, a dynamic dimension takes any size.
   std::vector<Profile> profiles;
@@ -56,8 +73,8 @@ struct BuildOptions : LoadOptions {
   std::vector<std::string> targets;
   /// Where to save the engine, if anywhere. It is checked before the long work.
   std::filesystem::path output;
-
-  Progress progress;
+  /// Where to write a page that shows the error and time of each layer, if anywhere. It needs data.
+  std::filesystem::path html;
 };
 
 /// Compiles an ONNX file.

@@ -11,6 +11,9 @@ namespace octavo {
 /// Receives one line of news at a time, such as which device was chosen.
 using Log = std::function<void(const std::string& line)>;
 
+/// The accuracy budget, in the measure of docs/accuracy.md.
+inline constexpr double kDefaultMaxError = 0.15;
+
 struct LoadOptions {
   /// By default the GPU if one is usable. An engine built for a GPU runs on the CPU only when this says so.
   std::optional<Device> device;
@@ -95,10 +98,12 @@ class OCTAVO_API Engine {
   std::string serialize() const;
   void save(const std::filesystem::path& path) const;
   /// Writes the model that the engine runs: Q/DQ ONNX if it is quantized. `is_signed` gives int8 with zero point 0, for
-  /// TensorRT.
-  void export_onnx(const std::filesystem::path& path, bool is_signed = false) const;
+  /// TensorRT. Both exports for TensorRT refuse if calibration found them past `max_error`.
+  void export_onnx(const std::filesystem::path& path, bool is_signed = false,
+                   std::optional<double> max_error = kDefaultMaxError) const;
   /// Writes one scale per tensor of the original model. A different file at the path is kept as NAME.old.
-  void export_tensorrt_cache(const std::filesystem::path& path) const;
+  void export_tensorrt_cache(const std::filesystem::path& path,
+                             std::optional<double> max_error = kDefaultMaxError) const;
 
  private:
   std::shared_ptr<EngineState> state_;

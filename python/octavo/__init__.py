@@ -1,7 +1,7 @@
-"""Compiles ONNX models to FP32 and INT8 engines, and runs them on an NVIDIA GPU or the CPU."""
+"""Compiles ONNX models to FP32, FP16 and INT8 engines, and runs them on an NVIDIA GPU or the CPU."""
 
 from . import _native
-from ._build import build
+from ._build import build, compare
 from ._engine import Context, Engine, TensorInfo, load
 from ._files import Cache, inspect, read_cache
 from ._native import Error
@@ -17,6 +17,7 @@ __all__ = [
     "Preprocess",
     "TensorInfo",
     "build",
+    "compare",
     "inspect",
     "load",
     "load_photo",

@@ -1,13 +1,19 @@
-"""Building engines."""
+"""Building engines, and comparing them."""
 
+import enum
+import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _arrays, _batches, _native, _photos
 from ._engine import Engine, Path, with_device
 from ._native import Error
 
+Choice = TypeVar("Choice", bound=enum.Enum)
+Reader = Callable[[list[str]], dict[str, Any] | None]
+Samples = Iterable[Any] | Path
 Shape = Sequence[int]
 Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 
@@ -21,7 +27,7 @@ def _to_range(name: str, given: Any) -> _native.ShapeRange:
         raise Error(f"shapes['{name}'] must be one shape, or (smallest, usual, largest), not {given!r}") from error
 
 
-def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any] | None]:
+def _batch_reader(batches: Iterable[Any]) -> Reader:
     batches = _batches.as_batches(batches)
     if not hasattr(batches, "__iter__") and not hasattr(batches, "__getitem__"):
         raise Error(f"calibration must be an iterable of batches or a path, not {type(batches).__name__}")
@@ -36,54 +42,92 @@ def _batch_reader(batches: Iterable[Any]) -> Callable[[list[str]], dict[str, Any
     return read
 
 
+def _set_samples(
+    options: _native.DataOptions, samples: Samples | None, preprocess: str | _photos.Preprocess | None, most: int | None
+) -> Reader | None:
+    options.max_samples = most or 0
+    if preprocess is not None:
+        options.preprocess = _photos.to_native(preprocess)
+    if not isinstance(samples, (str, os.PathLike)):
+        return None if samples is None else _batch_reader(samples)
+    if os.path.isfile(samples):
+        options.input_files = [samples]
+    else:
+        options.images = samples
+    return None
+
+
+def _chosen(what: str, choices: type[Choice], name: str) -> Choice:
+    if name not in choices.__members__:
+        raise Error(f"{what} must be one of {', '.join(map(repr, choices.__members__))}, not {name!r}")
+    return choices[name]
+
+
+def _as_list(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
 def build(
     model: Path,
     precision: str = "fp32",
     *,
-    calibration: Iterable[Any] | Path | None = None,
+    calibration: Samples | None = None,
     preprocess: str | _photos.Preprocess | None = None,
     method: str | None = None,
     percentile: float | None = None,
     max_samples: int | None = None,
     cache: Path | None = None,
+    cache_use: str = "replace",
     shapes: Profile | Sequence[Profile] | None = None,
     device: str | None = None,
     threads: int | None = None,
     targets: Sequence[str] = (),
-    max_error: None = None,
+    max_error: float | None = _native.DEFAULT_MAX_ERROR,
+    keep_float: str | Sequence[str] = (),
+    html: Path | None = None,
 ) -> Engine:
     """Compiles an ONNX file to an "fp32", "fp16" or "int8" engine.
 
     `calibration` is any iterable of batches, read once: dicts by input name, arrays, or (x, label). It may also be a
     .npz, .npy or Polygraphy JSON file, or a folder of photos with `preprocess`. `method` is "minmax", "entropy",
     "percentile" or "mse". `cache` is written if there is data, and read if there is none. `shapes` maps inputs to
-    (smallest, usual, largest); without it a dynamic dimension takes any size.
+    (smallest, usual, largest); without it a dynamic dimension takes any size. Layers move to float until the error
+    is within `max_error`; None skips that. `keep_float` names layers, with wildcards, that stay in float.
     """
-    if precision not in ("fp32", "fp16", "int8"):
-        raise Error(f'precision must be "fp32", "fp16" or "int8", not {precision!r}')
-    if max_error is not None:
-        raise Error("this release has no accuracy budget; leave max_error out")
     options = with_device(_native.BuildOptions(), device, threads)
-    if precision == "fp16":
-        options.set_fp16()
-    if precision == "int8":
-        options.set_int8()
-    reader = None
-    if isinstance(calibration, (str, os.PathLike)):
-        if os.path.isfile(calibration):
-            options.input_files = [calibration]
-        else:
-            options.images = calibration
-    elif calibration is not None:
-        reader = _batch_reader(calibration)
-    if preprocess is not None:
-        options.preprocess = _photos.to_native(preprocess)
+    options.precision = _chosen("precision", _native.Precision, precision)
+    reader = _set_samples(options, calibration, preprocess, max_samples)
     if method is not None or percentile is not None:
         options.set_method(method or "percentile", percentile)
-    if cache is not None:
-        options.cache = cache
-    options.max_samples = max_samples or 0
-    options.targets = [targets] if isinstance(targets, str) else list(targets)
+    options.cache, options.cache_use = cache or "", _chosen("cache_use", _native.CacheUse, cache_use)
+    options.max_error, options.keep_float, options.html = max_error, _as_list(keep_float), html or ""
+    options.targets = _as_list(targets)
     profiles = [shapes] if isinstance(shapes, Mapping) else shapes or []
     options.profiles = [{name: _to_range(name, given) for name, given in each.items()} for each in profiles if each]
-    return Engine(_native.build(model, options, reader), device, threads)
+    engine = Engine(_native.build(model, options, reader), device, threads)
+    for warning in engine.report["warnings"]:
+        warnings.warn(warning, stacklevel=2)
+    return engine
+
+
+def compare(
+    reference: Path,
+    candidate: Path,
+    samples: Samples | None = None,
+    *,
+    preprocess: str | _photos.Preprocess | None = None,
+    max_samples: int | None = None,
+    max_error: float | None = _native.DEFAULT_MAX_ERROR,
+    html: Path | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Runs two model or engine files on `samples`, given as to `build`, and says how far apart they are.
+
+    The result has `passed`, `error`, `outputs`, `layers` and `worst_samples`.
+    """
+    options = with_device(_native.CompareOptions(), device, threads)
+    options.max_error, options.html = max_error, html or ""
+    reader = _set_samples(options, samples, preprocess, max_samples)
+    result: dict[str, Any] = json.loads(_native.compare(reference, candidate, options, reader))
+    return result

@@ -97,13 +97,15 @@ class Engine:
     def save(self, path: Path) -> None:
         self._native.save(path)
 
-    def export_onnx(self, path: Path, signed: bool = False) -> None:
+    def export_onnx(
+        self, path: Path, signed: bool = False, max_error: float | None = _native.DEFAULT_MAX_ERROR
+    ) -> None:
         """Writes the model that the engine runs: Q/DQ ONNX if it is quantized. `signed` is the form for TensorRT."""
-        self._native.export_onnx(path, signed)
+        self._native.export_onnx(path, signed, max_error)
 
-    def export_tensorrt_cache(self, path: Path) -> None:
-        """Writes one scale per tensor of the original model."""
-        self._native.export_tensorrt_cache(path)
+    def export_tensorrt_cache(self, path: Path, max_error: float | None = _native.DEFAULT_MAX_ERROR) -> None:
+        """Writes one scale per tensor of the original model. Like `signed`, it refuses past `max_error`."""
+        self._native.export_tensorrt_cache(path, max_error)
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[Any, ...]]:
         return _deserialize, (self._native.serialize(), *self._asked_for)

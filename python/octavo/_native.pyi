@@ -1,8 +1,11 @@
+import enum
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_MAX_ERROR: float
 
 class Error(RuntimeError): ...
 
@@ -22,17 +25,36 @@ class LoadOptions:
     log: Callable[[str], None]
     def set_device(self, name: str) -> None: ...
 
-class BuildOptions(LoadOptions):
+class DataOptions(LoadOptions):
     input_files: list[_Path]
     images: _Path
     preprocess: Preprocess | None
     max_samples: int
+
+class Precision(enum.Enum):
+    fp32 = 0
+    fp16 = 1
+    int8 = 2
+
+class CacheUse(enum.Enum):
+    replace = 0
+    reuse = 1
+    require = 2
+
+class BuildOptions(DataOptions):
+    precision: Precision
     cache: _Path
+    cache_use: CacheUse
+    max_error: float | None
+    keep_float: list[str]
     profiles: list[dict[str, ShapeRange]]
     targets: list[str]
-    def set_fp16(self) -> None: ...
-    def set_int8(self) -> None: ...
+    html: _Path
     def set_method(self, name: str, percentile: float | None) -> None: ...
+
+class CompareOptions(DataOptions):
+    max_error: float | None
+    html: _Path
 
 class TensorInfo:
     name: str
@@ -53,14 +75,17 @@ class Engine:
     def hardware(self) -> str: ...
     def context(self) -> Context: ...
     def save(self, path: _Path) -> None: ...
-    def export_onnx(self, path: _Path, signed: bool) -> None: ...
-    def export_tensorrt_cache(self, path: _Path) -> None: ...
+    def export_onnx(self, path: _Path, signed: bool, max_error: float | None) -> None: ...
+    def export_tensorrt_cache(self, path: _Path, max_error: float | None) -> None: ...
     def range_warning(self, inputs: dict[str, Any]) -> str: ...
     def serialize(self) -> bytes: ...
     def run(self, inputs: dict[str, Any]) -> dict[str, Any]: ...
 
 def version() -> str: ...
 def build(model: _Path, options: BuildOptions, next_batch: Callable[[list[str]], Any] | None) -> Engine: ...
+def compare(
+    reference: _Path, candidate: _Path, options: CompareOptions, next_batch: Callable[[list[str]], Any] | None
+) -> str: ...
 def load(path: _Path, options: LoadOptions) -> Engine: ...
 def deserialize(data: bytes, options: LoadOptions) -> Engine: ...
 def inspect(path: _Path, model: _Path | None) -> str: ...

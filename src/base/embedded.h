@@ -15,5 +15,7 @@ struct EmbeddedFile {
 std::span<const EmbeddedFile> kernel_files();
 /// python/octavo/_batches.py
 std::span<const EmbeddedFile> loader_files();
+/// compare/page.html
+std::span<const EmbeddedFile> page_files();
 
 }  // namespace octavo

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -96,6 +97,16 @@ std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_vi
   }
   write_file(path, bytes);
   return kept;
+}
+
+void check_outputs(const std::vector<fs::path>& outputs, std::vector<fs::path> inputs) {
+  for (const fs::path& output : outputs) {
+    if (output.empty()) continue;
+    if (std::ranges::any_of(inputs, [&](const fs::path& other) { return same_file(output, other); }))
+      fail("{} is given both to be written and for another purpose; choose another name", output.string());
+    check_writable(output);
+    inputs.push_back(output);
+  }
 }
 
 bool lies_beside(const fs::path& relative, const fs::path& peer) {

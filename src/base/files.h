@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace octavo {
 
@@ -23,6 +24,9 @@ std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_vi
 
 /// Fails now if `write_file` would fail for want of a folder or permission.
 void check_writable(const fs::path& path);
+
+/// The same for each output that is not empty, and also if it is another output or one of `inputs`.
+void check_outputs(const std::vector<fs::path>& outputs, std::vector<fs::path> inputs);
 
 /// Whether `relative`, taken from the folder of `peer` with links followed, stays under that folder, or under the one
 /// that `peer` itself links into, as in the caches of model hubs.

@@ -20,8 +20,8 @@ Progress terminal_progress() {
     bar->drawn = now;
     const double rate = static_cast<double>(done) / std::chrono::duration<double>(now - bar->start).count();
     constexpr std::int64_t kWidth = 30;
-    if (total == 0) return fmt::print(stderr, "\r\x1b[Kcalibrating: {} samples, {:.1f}/s", done, rate);
-    fmt::print(stderr, "\r\x1b[Kcalibrating [{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left",
+    if (total == 0) return fmt::print(stderr, "\r\x1b[Kread {} samples, {:.1f}/s", done, rate);
+    fmt::print(stderr, "\r\x1b[Ksamples [{:<{}}] {}/{}, {:.1f}/s, {:.0f} s left",
                std::string(done * kWidth / total, '#'), kWidth, done, total, rate,
                static_cast<double>(total - done) / rate);
   };

@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <dlfcn.h>
+#include <fnmatch.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -37,6 +38,10 @@ std::string processor_name() {
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
   }
   return "CPU";
+}
+
+bool matches_wildcards(const std::string& text, const std::string& pattern) {
+  return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
 }
 
 int process_id() { return getpid(); }

@@ -16,6 +16,9 @@ std::string processor_name();
 int process_id();
 std::size_t peak_resident_bytes();
 
+/// Whether the whole text fits a pattern with the shell's `*`, `?` and `[]`.
+bool matches_wildcards(const std::string& text, const std::string& pattern);
+
 /// A shared library, which stays loaded until the process ends.
 class SharedLibrary {
  public:

@@ -2,8 +2,10 @@
 #include "octavo/build.h"
 
 #include "build/calibration.h"
+#include "build/data.h"
+#include "compare/comparison.h"
+#include "compare/page.h"
 #include "cuda/backend.h"
-#include "data/loader_script.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
 #include "engine/report.h"
@@ -16,47 +18,29 @@ namespace {
 using engine::EngineFile;
 
 void check_options(const fs::path& model, const BuildOptions& options) {
-  const int sources = data_sources(options);
-  if (sources > 1) fail("give one kind of calibration data: photos, arrays, files of arrays or a loader script");
-  if ((options.precision == Precision::FP32 && sources > 0) ||
+  const bool reads_data = has_data(options);
+  if ((options.precision == Precision::FP32 && reads_data) ||
       (options.precision != Precision::INT8 && (!options.cache.empty() || options.method))) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
   }
-  if (options.preprocess && options.images.empty())
-    fail("preprocessing applies to a folder of photos; add --images or leave it out");
   if (options.method && !(options.method->percentile >= 50 && options.method->percentile <= 100))
     fail("the percentile must be from 50 to 100, such as 99.99");
-  if (options.max_samples < 0) fail("max_samples cannot be negative");
+  if (options.max_error && !(*options.max_error > 0 && std::isfinite(*options.max_error)))
+    fail("max_error must be a number above 0, such as 0.05, or none");
+  if (options.cache_use != CacheUse::Replace && options.cache.empty()) fail("there is no cache to use; give its path");
+  if (!options.html.empty() && (!reads_data || options.cache_use != CacheUse::Replace))
+    fail("the page needs samples; give data, or run `octavo compare --html` on the engine");
 
-  std::vector<fs::path> used = options.input_files;
-  used.insert(used.end(), {model, data::LoaderScript::file_of(options.loader_script)});
-  for (const auto& [path, is_written] :
-       {std::pair(options.cache, sources > 0), {options.output, !options.output.empty()}}) {
-    if (is_written && !path.empty()) {
-      if (std::ranges::any_of(used, [&, &path = path](const fs::path& other) { return same_file(path, other); })) {
-        fail("{} is given both to be written and for another purpose; choose another name", path.string());
-      }
-      check_writable(path);
-    }
-    used.push_back(path);
-  }
+  std::vector<fs::path> read = data_files(options), written = {options.output, options.html};
+  read.push_back(model);
+  (reads_data && options.cache_use != CacheUse::Require ? written : read).push_back(options.cache);
+  check_outputs(written, read);
 }
 
 bool is_quantized(const onnx::ModelProto& model) {
   return std::ranges::any_of(model.graph().node(), [](const onnx::NodeProto& node) {
     return node.op_type() == "DequantizeLinear" || node.op_type().ends_with("Integer");
   });
-}
-
-// The declared shapes with this first axis, if nothing else is dynamic.
-Shapes declared_shapes(const std::vector<TensorInfo>& inputs, int64_t batch = 1) {
-  Shapes shapes;
-  for (TensorInfo info : inputs) {
-    if (info.shape.size() > 1 && info.shape[0] < 0) info.shape[0] = batch;
-    if (!engine::is_fixed(info)) return {};
-    shapes[info.name] = info.shape;
-  }
-  return shapes;
 }
 
 void set_shapes(EngineFile& file, const BuildOptions& options) {
@@ -70,13 +54,13 @@ void set_shapes(EngineFile& file, const BuildOptions& options) {
     }
   }
   file.usual_shapes =
-      file.profiles.empty() ? declared_shapes(inputs) : engine::corner_of(file.profiles[0], &ShapeRange::usual);
+      file.profiles.empty() ? engine::declared_shapes(inputs) : engine::corner_of(file.profiles[0], &ShapeRange::usual);
   if (!file.profiles.empty() || file.usual_shapes.size() != inputs.size()) return;
   try {
     lower::lower(file.model, engine::in_order(inputs, file.usual_shapes));
   } catch (const Error&) {
     // The fault is the model's unless it goes away when the open first axis, which need not be a batch, is larger.
-    const Shapes larger = declared_shapes(inputs, /*batch=*/48);
+    const Shapes larger = engine::declared_shapes(inputs, /*batch=*/48);
     const std::exception_ptr fault = std::current_exception();
     try {
       lower::lower(file.model, engine::in_order(inputs, larger));
@@ -87,7 +71,7 @@ void set_shapes(EngineFile& file, const BuildOptions& options) {
   }
 }
 
-std::map<std::string, std::string> adopt(EngineFile& file, quantize::Quantized quantized) {
+quantize::FloatLayers adopt(EngineFile& file, quantize::Quantized quantized) {
   file.model = std::move(quantized.model);
   file.report.update(quantized.summary);
   file.scales = std::move(quantized.scales);
@@ -96,6 +80,32 @@ std::map<std::string, std::string> adopt(EngineFile& file, quantize::Quantized q
     for (const TensorInfo& info : model::inputs_of(file.model)) file.usual_shapes[info.name] = *shape++;
   }
   return quantized.float_reasons;
+}
+
+// Only a GPU tells the two apart.
+quantize::FloatLayers keep_in_fp32(EngineFile& file, const BuildOptions& options) {
+  quantize::FloatLayers reasons = layers_matching(file.model.graph(), options.keep_float);
+  for (const onnx::NodeProto& node : file.model.graph().node()) {
+    if (node.input_size() > 0 && file.fp32_tensors.contains(node.input(0)))
+      reasons.emplace(node.output(0), "its input leaves the range of FP16");
+  }
+  for (const onnx::NodeProto& node : file.model.graph().node()) {
+    if (model::is_product(node) && reasons.contains(node.output(0))) file.fp32_tensors.insert(node.input(0));
+  }
+  return reasons;
+}
+
+void warn_of_retreat(Json& report) {
+  const double share = report.at("int8_share");
+  if (share >= 0.5 || !report.value("accuracy", Json()).contains("layers_moved") ||
+      report["accuracy"]["layers_moved"] == 0)
+    return;
+  report["warnings"].push_back(fmt::format(
+      "the accuracy budget left only {:.0f}% of the multiply-adds in INT8, since with all of them the error was "
+      "{:.3g}. "
+      "Check that the samples and their preprocessing are those used in practice; then try --fp16, or a larger "
+      "--max-error if your own measure allows it",
+      100 * share, report["accuracy"].value("error_before_moving", 0.0)));
 }
 
 void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets) {
@@ -113,6 +123,18 @@ void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets)
   }
 }
 
+void write_page(const fs::path& path, const EngineFile& file, onnx::ModelProto float_model,
+                const std::vector<quantize::Run>& runs, const std::shared_ptr<plan::Backend>& backend,
+                const BuildOptions& options) {
+  EngineFile reference;
+  reference.model = std::move(float_model);
+  comparing::Comparison comparison(reference, file, backend);
+  for (const quantize::Run& run : runs) comparison.add(run);
+  Json result = comparison.result(options.max_error);
+  result["warnings"] = file.report.at("warnings");
+  write_file(options.html, comparing::page_for(result, path.filename().string(), "The engine"));
+}
+
 std::vector<cuda::Target> targets_for(const BuildOptions& options, Device device) {
   std::vector<cuda::Target> targets;
   for (const std::string& name : options.targets) targets.push_back(cuda::Target::named(name));
@@ -127,13 +149,14 @@ Engine build(const fs::path& path, const BuildOptions& options) {
   check_options(path, options);
   const Device device = engine::choose_device(options);
   const std::vector<cuda::Target> targets = targets_for(options, device);
-  const bool calibrates = data_sources(options) > 0 || !options.cache.empty();
+  const bool calibrates = has_data(options) || !options.cache.empty();
 
   EngineFile file;
   file.built_for_gpu = device.is_cuda();
   const auto precision = static_cast<std::size_t>(options.precision);
   file.half = std::array{engine::HalfUse::None, engine::HalfUse::Products, engine::HalfUse::Attention}.at(precision);
-  file.report = {{"precision", std::array{"fp32", "fp16", "int8"}.at(precision)},
+  file.report = {{"warnings", Json::array()},
+                 {"precision", std::array{"fp32", "fp16", "int8"}.at(precision)},
                  {"int8_share", 0.0},
                  {"samples", 0},
                  {"layers", Json::array()}};
@@ -150,21 +173,21 @@ Engine build(const fs::path& path, const BuildOptions& options) {
         "INT8 needs calibration data (--images or --load-inputs; calibration= in Python) or a cache "
         "(--calibration-cache; cache=)");
   }
+  if (options.precision == Precision::INT8 && !calibrates && !options.keep_float.empty())
+    fail("the model is already quantized, so keep-float cannot apply; calibrate its float form instead");
   if (!options.targets.empty() && file.usual_shapes.empty() && !calibrates)
     fail("compiling for a target needs the inputs' shapes; give --opt-shapes");
 
   std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads);
   if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
-  std::map<std::string, std::string> float_reasons;
-  if (calibrates && options.precision == Precision::FP16) {
-    find_fp32_tensors(file, options, backend);
-    for (const onnx::NodeProto& node : file.model.graph().node()) {
-      if (node.input_size() > 0 && file.fp32_tensors.contains(node.input(0)))
-        float_reasons[node.output(0)] = "its input leaves the range of FP16";
-    }
+  onnx::ModelProto float_model = options.html.empty() ? onnx::ModelProto() : file.model;
+  Calibration calibration(file, fingerprint, options, backend);
+  quantize::FloatLayers float_reasons;
+  if (options.precision == Precision::FP16) {
+    if (calibrates) calibration.find_fp32_tensors(file);
+    float_reasons = keep_in_fp32(file, options);
   } else if (calibrates) {
-    float_reasons =
-        adopt(file, calibrate_and_quantize(std::move(file.model), fingerprint, options, file.usual_shapes, backend));
+    float_reasons = adopt(file, calibration.quantize());
   }
 
   if (const std::vector<TensorInfo> inputs = model::inputs_of(file.model); file.usual_shapes.size() == inputs.size()) {
@@ -172,9 +195,11 @@ Engine build(const fs::path& path, const BuildOptions& options) {
     engine::describe_layers(file.report,
                             lower::lower(file.model, engine::in_order(inputs, file.usual_shapes), on_gpu).layers,
                             float_reasons);
+    warn_of_retreat(file.report);
     if (!targets.empty()) compile_kernels(file, targets);
   }
   if (!options.output.empty()) write_file(options.output, engine::serialize(file));
+  if (!options.html.empty()) write_page(path, file, std::move(float_model), calibration.kept(), backend, options);
   if (device.is_cuda()) backend = engine::make_backend(device, options.threads, file.kernels);
   return Engine(std::make_shared<EngineState>(std::move(file), std::move(backend)));
 }

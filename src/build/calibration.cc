@@ -1,142 +1,101 @@
 #include "build/calibration.h"
 
-#include "data/array_files.h"
-#include "data/loader_script.h"
-#include "data/photo_folder.h"
+#include "base/system.h"
+#include "build/data.h"
+#include "quantize/budget.h"
 #include "quantize/calibrate.h"
+#include "quantize/for_tensorrt.h"
 
 namespace octavo {
 namespace {
 
-using quantize::Batch;
 using quantize::Cache;
+using quantize::FloatLayers;
+using quantize::Quantized;
+using quantize::Trials;
 
-struct Data {
-  quantize::BatchSource next;
-  std::string name;
-  int64_t total = 0;
-  Json preprocess = {};
-};
+constexpr std::string_view kRemedy = "give calibration data to make a new one";
 
-Preprocess recipe_for(const BuildOptions& options, const model::Fingerprint& fingerprint) {
-  if (options.preprocess) return *options.preprocess;
-  if (std::error_code ignored;
-      fs::is_regular_file(options.cache, ignored) && !quantize::holds_tensorrt_cache(options.cache)) {
-    const Cache old = quantize::read_cache(options.cache);
-    if (!old.preprocess.is_null() && old.fingerprint.graph == fingerprint.graph) {
-      if (options.log) options.log(fmt::format("preprocessing as recorded in {}", options.cache.string()));
-      return data::preprocess_from_json(old.preprocess);
-    }
-  }
-  fail(
-      "photos need the model's preprocessing: give --preprocess imagenet, yolo or yolox, or its parts (preprocess= in "
-      "Python)");
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
 }
 
-Data photos(const std::vector<TensorInfo>& inputs, const Preprocess& recipe, const BuildOptions& options,
-            const Shapes& usual_shapes) {
-  if (inputs.size() != 1)
-    fail("the model has {} inputs, and photos can feed only one; calibrate with arrays instead", inputs.size());
-  const data::PhotoFormat format(recipe, inputs[0], usual_shapes.empty() ? Shape() : usual_shapes.begin()->second);
-  const auto folder =
-      std::make_shared<data::PhotoFolder>(options.images, format, options.max_samples, options.threads, options.log);
-  const auto next = [folder]() -> std::optional<Batch> {
-    auto photos = folder->next();
-    return photos ? std::optional(Batch{{{"", photos->batch}}, {}, std::move(photos->names)}) : std::nullopt;
-  };
-  return {next, options.images.string(), folder->size(), data::to_json(format.recipe())};
-}
-
-Data files(const std::vector<fs::path>& paths) {
-  for (const fs::path& path : paths) read_file(path, 0, 1);
-  const auto next = [&paths, opened = std::size_t{0}, batches = std::vector<Tensors>(),
-                     used = std::size_t{0}]() mutable -> std::optional<Batch> {
-    for (; used == batches.size(); used = 0) {
-      if (opened == paths.size()) return std::nullopt;
-      batches = data::load_batches(paths[opened++]);
-    }
-    Tensors tensors = std::move(batches[used++]);
-    return Batch{std::move(tensors),
-                 paths[opened - 1].string() + (batches.size() > 1 ? fmt::format(", batch {}", used) : "")};
-  };
-  return {next, paths.size() == 1 ? paths[0].string() : "the calibration files"};
-}
-
-Data numbered(std::function<std::optional<Tensors>()> read, const std::string& name) {
-  const auto next = [read = std::move(read), name, number = 0]() mutable -> std::optional<Batch> {
-    std::optional<Tensors> tensors = read();
-    return tensors ? std::optional(Batch{std::move(*tensors), fmt::format("{}, batch {}", name, ++number)})
-                   : std::nullopt;
-  };
-  return {next, name};
-}
-
-Data open_data(const onnx::ModelProto& model, const model::Fingerprint& fingerprint, const BuildOptions& options,
-               const Shapes& usual_shapes) {
-  const std::vector<TensorInfo> inputs = model::inputs_of(model);
-  if (!options.images.empty()) return photos(inputs, recipe_for(options, fingerprint), options, usual_shapes);
-  if (!options.input_files.empty()) return files(options.input_files);
-  std::vector<std::string> names;
-  for (const TensorInfo& info : inputs) names.push_back(info.name);
-  if (options.calibration)
-    return numbered([&options, names] { return options.calibration(names); }, "the calibration data");
-  return numbered(
-      [script = std::make_shared<data::LoaderScript>(options.loader_script, names)] { return script->next(); },
-      options.loader_script);
-}
-
-Cache calibrate(const onnx::ModelProto& model, const model::Fingerprint& fingerprint, const BuildOptions& options,
-                const Shapes& usual_shapes, const std::shared_ptr<plan::Backend>& backend) {
-  const Data data = open_data(model, fingerprint, options, usual_shapes);
-  const auto progress = [&](int64_t samples) {
-    if (options.progress) options.progress(samples, data.total);
-  };
-  Cache cache = quantize::calibrate(model, data.next, backend,
-                                    {data.name, options.method.value_or(RangeMethod()), options.max_samples, progress,
-                                     options.precision == Precision::FP16});
-  cache.fingerprint = fingerprint;
-  cache.preprocess = data.preprocess;
-  if (options.cache.empty()) return cache;
-  const std::optional<fs::path> kept = quantize::write_cache(options.cache, cache);
-  if (options.log)
-    options.log(fmt::format("wrote the cache {}{}", options.cache.string(),
-                            kept ? fmt::format("; the old one is now {}", kept->string()) : ""));
-  return cache;
-}
-
-quantize::Quantized from_cache(onnx::ModelProto model, const model::Fingerprint& fingerprint,
-                               const BuildOptions& options, const Shapes& usual_shapes) {
-  constexpr std::string_view kRemedy = "give calibration data to make a new one";
-  const std::string path = options.cache.string();
-  if (std::error_code ignored; !fs::exists(path, ignored)) fail("the cache {} does not exist; {}", path, kRemedy);
-  if (quantize::holds_tensorrt_cache(path)) {
-    const quantize::TensorRtCache cache = quantize::read_tensorrt_cache(path);
-    if (options.method)
-      fail("the cache {} is TensorRT's, and its ranges are already chosen; leave the method out, or {}", path, kRemedy);
-    return within(path, [&] { return quantize::quantize(std::move(model), cache, usual_shapes); });
-  }
-  const Cache cache = quantize::read_cache(path);
-  if (cache.fingerprint.graph != fingerprint.graph) fail("the cache {} belongs to another model; {}", path, kRemedy);
-  if (cache.fingerprint.weights != fingerprint.weights)
-    fail("the cache {} was made with other weights; {}", path, kRemedy);
-  if (options.method && quantize::describe(*options.method) != cache.method)
-    fail("the cache {} was made with the method {}; {}", path, cache.method, kRemedy);
-  return within(path, [&] { return quantize::quantize(std::move(model), cache); });
+Json accuracy_of(const quantize::Judge::Meters& meters, const Trials& trials, double max_error) {
+  return {{"error", quantize::worst_error(meters)},
+          {"max_error", max_error},
+          {"samples", trials.samples()},
+          {"tensors", quantize::describe(meters)}};
 }
 
 }  // namespace
 
-int data_sources(const BuildOptions& options) {
-  const std::array given = {bool(options.calibration), !options.input_files.empty(), !options.images.empty(),
-                            !options.loader_script.empty()};
-  return static_cast<int>(std::ranges::count(given, true));
+FloatLayers layers_matching(const onnx::GraphProto& graph, const std::vector<std::string>& patterns) {
+  const auto matching = [&](const std::string& pattern) {
+    std::vector<std::string> outputs;
+    const auto matches = [&](const std::string& name) { return name == pattern || matches_wildcards(name, pattern); };
+    for (const onnx::NodeProto& node : graph.node()) {
+      if (model::is_product(node) && (matches(node.name()) || matches(node.output(0))))
+        outputs.push_back(node.output(0));
+    }
+    return outputs;
+  };
+  FloatLayers layers;
+  for (const std::string& pattern : patterns) {
+    std::vector<std::string> outputs = matching(pattern);
+    if (outputs.empty()) outputs = matching("*" + pattern + "*");
+    if (outputs.empty() || pattern.empty()) {
+      fail(
+          "the keep-float pattern '{}' matches no Conv, ConvTranspose, Gemm or MatMul; * and ? are wildcards, and "
+          "--verbose lists the layers",
+          pattern);
+    }
+    for (const std::string& output : outputs)
+      layers.emplace(output, fmt::format("it matches keep-float '{}'", pattern));
+  }
+  return layers;
 }
 
-void find_fp32_tensors(engine::EngineFile& file, const BuildOptions& options,
-                       const std::shared_ptr<plan::Backend>& backend) {
+Calibration::Calibration(const engine::EngineFile& file, model::Fingerprint fingerprint, const BuildOptions& options,
+                         std::shared_ptr<plan::Backend> backend)
+    : model_(file.model),
+      usual_shapes_(file.usual_shapes),
+      fingerprint_(std::move(fingerprint)),
+      options_(options),
+      backend_(std::move(backend)),
+      cache_path_(options.cache.string()),
+      asked_in_float_(layers_matching(model_.graph(), options.keep_float)) {}
+
+void Calibration::log(const std::string& line) const {
+  if (options_.log) options_.log(line);
+}
+
+Cache Calibration::calibrate() {
+  Json recorded_recipe;
+  if (!options_.images.empty() && !options_.preprocess && is_file(cache_path_) &&
+      !quantize::holds_tensorrt_cache(cache_path_)) {
+    if (const Cache old = quantize::read_cache(cache_path_); old.fingerprint.graph == fingerprint_.graph)
+      recorded_recipe = old.preprocess;
+  }
+  const Data data = open_data(model::inputs_of(model_), options_, usual_shapes_, recorded_recipe);
+  const RangeMethod method = options_.precision == Precision::FP16 ? RangeMethod{RangeMethod::Kind::MinMax}
+                                                                   : options_.method.value_or(RangeMethod());
+  const auto statistic = options_.precision == Precision::FP16      ? quantize::Statistic::Magnitudes
+                         : method.kind == RangeMethod::Kind::MinMax ? quantize::Statistic::Extremes
+                                                                    : quantize::Statistic::Histograms;
+  auto [cache, kept] = quantize::calibrate(model_, data.source, backend_, statistic, method);
+  kept_ = std::move(kept);
+  check_for_cancel_ = [progress = data.source.progress, samples = cache.samples] { progress(samples); };
+  cache.fingerprint = fingerprint_;
+  cache.preprocess = data.preprocess;
+  cache.asked_in_float = asked_in_float_;
+  return cache;
+}
+
+void Calibration::find_fp32_tensors(engine::EngineFile& file) {
   // Other inputs will go further than the samples did.
   constexpr float kHeadroom = 4;
-  const Cache cache = calibrate(file.model, {}, options, file.usual_shapes, backend);
+  const Cache cache = calibrate();
   for (const auto& [site, ranges] : cache.ranges) {
     const float largest = std::max(-std::ranges::min(ranges.lowest), std::ranges::max(ranges.highest));
     if (!(largest * kHeadroom <= Half::kLargest) || (largest > 0 && largest < Half::kLeastPrecise))
@@ -146,12 +105,138 @@ void find_fp32_tensors(engine::EngineFile& file, const BuildOptions& options,
   if (file.usual_shapes.empty()) file.usual_shapes = cache.input_shapes();
 }
 
-quantize::Quantized calibrate_and_quantize(onnx::ModelProto model, const model::Fingerprint& fingerprint,
-                                           const BuildOptions& options, const Shapes& usual_shapes,
-                                           const std::shared_ptr<plan::Backend>& backend) {
-  if (data_sources(options) == 0) return from_cache(std::move(model), fingerprint, options, usual_shapes);
-  const Cache cache = calibrate(model, fingerprint, options, usual_shapes, backend);
-  return quantize::quantize(std::move(model), cache);
+Trials Calibration::trials_for(const Cache& cache) const {
+  Cache all_in_int8 = cache;
+  all_in_int8.asked_in_float.clear();
+  return {model_, quantize::scheme_for(model_, all_in_int8), kept_, backend_, options_.threads, check_for_cancel_};
+}
+
+void Calibration::hold_to_budget(Cache& cache, const Trials& trials) const {
+  if (!options_.max_error) return;
+  const auto recipe = [&](const FloatLayers& layers) {
+    cache.moved_to_float = layers;
+    return quantize::quantize(model_, cache).model;
+  };
+  const quantize::Retreat retreat =
+      quantize::hold_to_budget(quantize::scheme_for(model_, cache), recipe, trials, *options_.max_error, options_.log);
+  cache.moved_to_float = retreat.layers;
+  cache.accuracy = accuracy_of(retreat.meters, trials, *options_.max_error);
+  cache.accuracy.update({{"layers_moved", retreat.layers.size()},
+                         {"error_before_moving", retreat.first_error},
+                         {"tensorrt", quantize::try_tensorrt_forms(model_, cache, trials)}});
+}
+
+Quantized Calibration::from_data(bool tries_tensorrt_cache) {
+  Cache cache = calibrate();
+  const Trials trials = trials_for(cache);
+  kept_ = trials.runs();
+  if (tries_tensorrt_cache) {
+    if (std::optional<Quantized> theirs = from_tensorrt_cache_if_right(trials)) return std::move(*theirs);
+  }
+  for (auto& [site, ranges] : cache.ranges) ranges.mean = trials.means(site);
+  hold_to_budget(cache, trials);
+  if (!cache_path_.empty()) {
+    const std::optional<fs::path> old = quantize::write_cache(cache_path_, cache);
+    log(fmt::format("wrote the cache {}{}", cache_path_,
+                    old ? fmt::format("; the old one is now {}", old->string()) : ""));
+  }
+  return quantize::quantize(model_, cache);
+}
+
+Quantized Calibration::from_tensorrt_cache() const {
+  const quantize::TensorRtCache cache = quantize::read_tensorrt_cache(cache_path_);
+  if (options_.method) {
+    fail("the cache {} is TensorRT's, and its ranges are already chosen; leave the method out, or {}", cache_path_,
+         kRemedy);
+  }
+  return within(cache_path_, [&] { return quantize::quantize(model_, cache, usual_shapes_, asked_in_float_); });
+}
+
+std::optional<Quantized> Calibration::from_tensorrt_cache_if_right(const Trials& trials) const {
+  std::optional<Quantized> quantized;
+  try {
+    quantized = from_tensorrt_cache();
+  } catch (const Error& error) {
+    log(fmt::format("calibrating afresh: {}", error.what()));
+  }
+  if (!quantized || !options_.max_error) return quantized;
+  const quantize::Judge::Meters meters = trials.measure(quantized->model);
+  if (const double error = quantize::worst_error(meters); error > *options_.max_error) {
+    log(fmt::format("calibrating afresh: TensorRT's cache {} gives an error of {:.3g}, over the budget of {}",
+                    cache_path_, error, *options_.max_error));
+    return std::nullopt;
+  }
+  quantized->summary.update({{"unchecked", false}, {"accuracy", accuracy_of(meters, trials, *options_.max_error)}});
+  return quantized;
+}
+
+// Other weights make other channels loud, so only a tensor's whole range says anything about them.
+Quantized Calibration::for_other_weights(Cache cache) {
+  constexpr float kHeadroom = 2;
+  const std::string news = fmt::format(
+      "the cache {} was made with other weights, so each tensor takes twice its whole range, {}; calibrate again for "
+      "the best result",
+      cache_path_, options_.max_error ? "checked only on the example inputs" : "unchecked");
+  log(news);
+  for (auto& [site, ranges] : cache.ranges) {
+    if (ranges.lowest.empty()) continue;
+    ranges = {std::vector(ranges.lowest.size(), kHeadroom * std::ranges::min(ranges.lowest)),
+              std::vector(ranges.lowest.size(), kHeadroom * std::ranges::max(ranges.highest))};
+  }
+  cache.moved_to_float.clear();
+  cache.accuracy = {};
+  calibrate();
+  hold_to_budget(cache, trials_for(cache));
+  Quantized quantized = within(cache_path_, [&] { return quantize::quantize(model_, cache); });
+  quantized.summary["warnings"] = Json::array({news});
+  return quantized;
+}
+
+Quantized Calibration::from_own_cache() {
+  Cache cache = quantize::read_cache(cache_path_);
+  cache.asked_in_float.insert(asked_in_float_.begin(), asked_in_float_.end());
+  if (cache.fingerprint.graph != fingerprint_.graph)
+    fail("the cache {} belongs to another model; {}", cache_path_, kRemedy);
+  if (options_.method && quantize::describe(*options_.method) != cache.method)
+    fail("the cache {} was made with the method {}; {}", cache_path_, cache.method, kRemedy);
+  if (cache.fingerprint.weights != fingerprint_.weights) {
+    if (options_.cache_use == CacheUse::Require && has_data(options_)) return for_other_weights(std::move(cache));
+    fail("the cache {} was made with other weights; {}", cache_path_, kRemedy);
+  }
+  if (!options_.max_error && !cache.moved_to_float.empty()) {
+    cache.moved_to_float.clear();
+    cache.accuracy = {};
+  }
+  // The default gives way to the budget that the cache was made under.
+  if (options_.max_error && *options_.max_error != kDefaultMaxError &&
+      !(cache.accuracy.contains("error") && cache.accuracy.at("error") <= *options_.max_error)) {
+    fail("the cache {} was not held to an error of {}; {}", cache_path_, *options_.max_error, kRemedy);
+  }
+  return within(cache_path_, [&] { return quantize::quantize(model_, cache); });
+}
+
+Quantized Calibration::quantize() {
+  const CacheUse use = has_data(options_) ? options_.cache_use : CacheUse::Require;
+  if (use == CacheUse::Replace || cache_path_.empty()) return from_data(false);
+  if (use == CacheUse::Require) {
+    if (std::error_code ignored; !fs::exists(cache_path_, ignored))
+      fail("the cache {} does not exist; {}", cache_path_, kRemedy);
+    return quantize::holds_tensorrt_cache(cache_path_) ? from_tensorrt_cache() : from_own_cache();
+  }
+  if (!is_file(cache_path_)) {
+    log(fmt::format("calibrating: the cache {} does not exist yet", cache_path_));
+    return from_data(false);
+  }
+  if (quantize::holds_tensorrt_cache(cache_path_)) return from_data(true);
+  try {
+    Quantized quantized = from_own_cache();
+    log(fmt::format("using the cache {}, and none of the data", cache_path_));
+    return quantized;
+  } catch (const Error& error) {
+    const std::string_view reason = error.what();
+    log(fmt::format("calibrating afresh: {}", reason.substr(0, reason.rfind(';'))));
+  }
+  return from_data(false);
 }
 
 }  // namespace octavo

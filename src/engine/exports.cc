@@ -1,4 +1,6 @@
 // What an engine writes for other runtimes.
+#include "engine/exports.h"
+
 #include <bit>
 #include <unordered_map>
 
@@ -8,8 +10,22 @@
 namespace octavo {
 namespace {
 
-// Gives every Q/DQ pair that has a zero point, or is unsigned, a signed range that covers its own.
-void make_signed(onnx::GraphProto& graph) {
+// `form` is a key of what calibration measured.
+void check_error(const Json& report, const std::string& form, std::optional<double> max_error,
+                 std::string_view remedy) {
+  const Json::json_pointer measured("/accuracy/tensorrt/" + form);
+  if (!max_error || !report.contains(measured) || report.at(measured).at("error") <= *max_error) return;
+  fail(
+      "in this form the model's error was {:.3g}, past the limit of {}, and the layers most at fault are '{}'; {}, or "
+      "raise --max-error",
+      report.at(measured).at("error").get<double>(), *max_error,
+      fmt::join(report.at(measured).at("layers").get<std::vector<std::string>>(), "', '"), remedy);
+}
+
+}  // namespace
+
+onnx::ModelProto engine::signed_form(onnx::ModelProto model) {
+  onnx::GraphProto& graph = *model.mutable_graph();
   std::unordered_map<std::string, Tensor> constants;
   const auto constant = [&](const std::string& name) -> const Tensor& {
     if (const auto known = constants.find(name); known != constants.end()) return known->second;
@@ -40,22 +56,20 @@ void make_signed(onnx::GraphProto& graph) {
     node.mutable_input()->DeleteSubrange(1, node.input_size() - 1);
     for (const std::string& name : names->second) node.add_input(name);
   }
+  model::remove_unused(graph);
+  return model;
 }
 
-}  // namespace
-
-void Engine::export_onnx(const fs::path& path, bool is_signed) const {
-  onnx::ModelProto model = state_->file.model;
-  if (is_signed) {
-    make_signed(*model.mutable_graph());
-    model::remove_unused(*model.mutable_graph());
-  }
-  model::write(path, std::move(model));
+void Engine::export_onnx(const fs::path& path, bool is_signed, std::optional<double> max_error) const {
+  if (is_signed)
+    check_error(state_->file.report, "signed", max_error, "build with --keep-float for them or a lower --max-error");
+  model::write(path, is_signed ? engine::signed_form(state_->file.model) : state_->file.model);
 }
 
-void Engine::export_tensorrt_cache(const fs::path& path) const {
+void Engine::export_tensorrt_cache(const fs::path& path, std::optional<double> max_error) const {
   if (state_->file.scales.empty())
     fail("the engine was not calibrated, so it has no scales to export; build it with --int8");
+  check_error(state_->file.report, "cache", max_error, "export with --qdq --signed, build with --keep-float for them");
   std::string text = "TRT-8600-EntropyCalibration2\n";
   for (const auto& [name, scale] : state_->file.scales) {
     if (name.find('\n') != std::string::npos)

@@ -44,6 +44,16 @@ bool fits(const TensorInfo& info, const Shape& shape) {
                                              [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; });
 }
 
+Shapes declared_shapes(const std::vector<TensorInfo>& inputs, int64_t batch) {
+  Shapes shapes;
+  for (TensorInfo info : inputs) {
+    if (info.shape.size() > 1 && info.shape[0] < 0) info.shape[0] = batch;
+    if (!is_fixed(info)) return {};
+    shapes[info.name] = info.shape;
+  }
+  return shapes;
+}
+
 void check_shape(const TensorInfo& info, const Shape& shape) {
   if (fits(info, shape)) return;
   fail("input '{}' has shape {}, but the model takes {}{}", info.name, format_shape(shape), format_shape(info.shape),

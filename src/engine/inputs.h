@@ -28,6 +28,8 @@ std::vector<T> in_order(const std::vector<TensorInfo>& declared, const std::map<
 
 bool is_fixed(const TensorInfo& info);
 bool fits(const TensorInfo& info, const Shape& shape);
+/// The declared shapes with this first axis, if nothing else is dynamic; otherwise none.
+Shapes declared_shapes(const std::vector<TensorInfo>& inputs, int64_t batch = 1);
 void check_shape(const TensorInfo& info, const Shape& shape);
 
 /// The tensor in the declared type. Only float64 to float32 may round; any other loss is refused.

@@ -112,10 +112,8 @@ void Session::run(Bound& bound, const std::vector<Tensor>& inputs, const std::ve
 }
 
 Tensor Session::on_host(const Tensor& tensor, void* stream) {
-  if (!tensor.device().is_cuda()) return tensor;
-  Tensor host(tensor.dtype(), tensor.shape());
-  engine_.backend->copy(host, tensor, stream);
-  synchronize(stream);
+  Tensor host = engine_.backend->on_host(tensor, stream);
+  if (tensor.device().is_cuda()) check_faults();
   return host;
 }
 

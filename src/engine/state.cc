@@ -64,4 +64,12 @@ void EngineState::give_back(std::unique_ptr<engine::Session> session) {
   idle_.push_back(std::move(session));
 }
 
+Engine engine::for_brief_use(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& backend,
+                             EngineFile settings) {
+  settings.model = std::move(model);
+  const auto state = std::make_shared<EngineState>(std::move(settings), backend);
+  state->expects_any_shape = true;
+  return Engine(state);
+}
+
 }  // namespace octavo

@@ -42,4 +42,9 @@ class EngineState {
   std::vector<std::unique_ptr<engine::Session>> idle_;
 };
 
+namespace engine {
+/// An engine for a normalised model that will run only a few times.
+Engine for_brief_use(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& backend, EngineFile settings = {});
+}  // namespace engine
+
 }  // namespace octavo

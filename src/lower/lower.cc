@@ -143,7 +143,7 @@ class StageLowering final : public Stage {
 };
 
 void add_later_layers(const onnx::NodeProto& node, std::vector<Layer>& layers) {
-  if (std::ranges::count(std::array{"Conv", "ConvTranspose", "Gemm", "MatMul"}, node.op_type()) > 0)
+  if (model::is_product(node))
     layers.push_back({model::label_of(node), node.op_type(), node.output(0), DType::Float32, 0, true});
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     for (const onnx::NodeProto& inner : attribute.g().node()) add_later_layers(inner, layers);

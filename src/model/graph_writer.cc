@@ -29,6 +29,19 @@ onnx::NodeProto& GraphWriter::add_node(const std::string& op, const std::string&
   return node;
 }
 
+void GraphWriter::add_output(const std::string& name, DType dtype) {
+  onnx::ValueInfoProto& output = *graph_.add_output();
+  output.set_name(name);
+  output.mutable_type()->mutable_tensor_type()->set_elem_type(to_proto(name, zeros(dtype, {0})).data_type());
+}
+
+void set_attribute(onnx::NodeProto& node, const std::string& name, const Shape& values) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(onnx::AttributeProto::INTS);
+  attribute.mutable_ints()->Add(values.begin(), values.end());
+}
+
 void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value) {
   onnx::AttributeProto& attribute = *node.add_attribute();
   attribute.set_name(name);

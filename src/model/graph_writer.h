@@ -15,6 +15,7 @@ class GraphWriter {
   std::string add_constant(const std::string& name, const Tensor& tensor);
   /// The node and its one output share a fresh name.
   onnx::NodeProto& add_node(const std::string& op, const std::string& name, const std::vector<std::string>& inputs);
+  void add_output(const std::string& name, DType dtype);
 
  private:
   onnx::GraphProto& graph_;
@@ -22,5 +23,6 @@ class GraphWriter {
 };
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value);
+void set_attribute(onnx::NodeProto& node, const std::string& name, const Shape& values);
 
 }  // namespace octavo::model

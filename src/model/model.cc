@@ -215,6 +215,12 @@ std::string describe(const onnx::NodeProto& node) {
   return fmt::format("node '{}' ({})", label_of(node), node.op_type());
 }
 
+std::vector<std::string> outputs_named(const onnx::NodeProto& node) {
+  std::vector<std::string> names(node.output().begin(), node.output().end());
+  std::erase(names, "");
+  return names;
+}
+
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name) {
   const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
   return found == node.attribute().end() ? nullptr : &*found;

@@ -38,6 +38,17 @@ const std::string& label_of(const onnx::NodeProto& node);
 /// "node 'stem' (Conv)"
 std::string describe(const onnx::NodeProto& node);
 
+/// Its outputs, less the optional ones that it leaves out.
+std::vector<std::string> outputs_named(const onnx::NodeProto& node);
+
+inline bool is_one_of(const onnx::NodeProto& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::count(types, node.op_type()) > 0;
+}
+/// Whether it is what reports call a layer.
+inline bool is_product(const onnx::NodeProto& node) {
+  return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"});
+}
+
 /// How many leading inputs are data, for an operator that only moves values.
 inline int moved_inputs(const onnx::NodeProto& node) { return node.op_type() == "Concat" ? node.input_size() : 1; }
 

@@ -57,6 +57,10 @@ std::vector<std::string> reads_of(const onnx::NodeProto& node) {
   return names;
 }
 
+std::vector<std::string> values_read_by(const onnx::NodeProto& node) {
+  return is_one_of(node, {"Shape", "Size"}) ? std::vector<std::string>() : reads_of(node);
+}
+
 bool has_subgraph(const onnx::NodeProto& node) {
   return std::ranges::any_of(node.attribute(), &onnx::AttributeProto::has_g);
 }

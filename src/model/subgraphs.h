@@ -17,6 +17,9 @@ void for_each_name(onnx::GraphProto& graph, const std::function<void(std::string
 /// The tensors that a node reads: its inputs, and what its graphs take from outside.
 std::vector<std::string> reads_of(const onnx::NodeProto& node);
 
+/// Those whose values it reads, and not only their shapes.
+std::vector<std::string> values_read_by(const onnx::NodeProto& node);
+
 bool has_subgraph(const onnx::NodeProto& node);
 const onnx::GraphProto& subgraph_of(const onnx::NodeProto& node, std::string_view attribute);
 

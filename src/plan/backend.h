@@ -54,6 +54,15 @@ class Backend {
   /// Either side may be on the host or on this device.
   virtual void copy(const Tensor& to, const Tensor& from, void* stream) = 0;
   virtual void synchronize(void* stream) = 0;
+
+  /// The tensor itself if it is on the host, or else a copy once the stream is done.
+  Tensor on_host(const Tensor& tensor, void* stream) {
+    if (!tensor.device().is_cuda()) return tensor;
+    Tensor host(tensor.dtype(), tensor.shape());
+    copy(host, tensor, stream);
+    synchronize(stream);
+    return host;
+  }
 };
 
 }  // namespace octavo::plan

@@ -14,21 +14,28 @@ std::string to_cache_text(const Cache& cache) {
                {"graph", cache.fingerprint.graph},
                {"weights", cache.fingerprint.weights}};
   head.update(cache.summary());
+  head.update({{"asked_in_float", cache.asked_in_float}, {"moved_to_float", cache.moved_to_float}});
   std::string text = "{\n";
   for (const auto& [key, value] : head.items()) text += fmt::format("  \"{}\": {},\n", key, to_text(value));
   std::vector<std::string> lines;
   for (const auto& [site, ranges] : cache.ranges) {
-    lines.push_back(fmt::format(R"(    {{"name":{},"axis":{},"min":[{}],"max":[{}]}})", to_text(Json(site.tensor)),
-                                site.axis, fmt::join(ranges.lowest, ","), fmt::join(ranges.highest, ",")));
+    lines.push_back(fmt::format(R"(    {{"name":{},"axis":{},"min":[{}],"max":[{}],"mean":[{}]}})",
+                                to_text(Json(site.tensor)), site.axis, fmt::join(ranges.lowest, ","),
+                                fmt::join(ranges.highest, ","), fmt::join(ranges.mean, ",")));
   }
   return text + fmt::format("  \"tensors\": [\n{}\n  ]\n}}\n", fmt::join(lines, ",\n"));
 }
 
 Ranges to_ranges(const Json& entry) {
-  Ranges ranges{entry.at("min").get<std::vector<float>>(), entry.at("max").get<std::vector<float>>()};
+  Ranges ranges{entry.at("min").get<std::vector<float>>(), entry.at("max").get<std::vector<float>>(),
+                entry.at("mean").get<std::vector<float>>()};
   const auto is_range = [](float low, float high) { return std::isfinite(low) && std::isfinite(high) && low <= high; };
   if (!std::ranges::equal(ranges.lowest, ranges.highest, is_range)) {
     fail("the ranges of {} are not finite pairs of min <= max; calibrate again", to_text(entry.at("name")));
+  }
+  if ((!ranges.mean.empty() && ranges.mean.size() != ranges.lowest.size()) ||
+      !std::ranges::all_of(ranges.mean, [](float mean) { return std::isfinite(mean); })) {
+    fail("{} needs a finite mean for each channel; calibrate again", to_text(entry.at("name")));
   }
   return ranges;
 }
@@ -39,8 +46,15 @@ Cache from_json(const Json& json) {
     fail("the cache has format {}, and this octavo reads format {}; upgrade octavo or calibrate again", version,
          kCacheVersion);
   }
-  Cache cache{
-      {json.at("graph"), json.at("weights")}, json.at("method"), json.at("samples"), json.at("preprocess"), {}, {}};
+  Cache cache{{json.at("graph"), json.at("weights")},
+              json.at("method"),
+              json.at("samples"),
+              json.at("preprocess"),
+              {},
+              {},
+              json.at("asked_in_float").get<FloatLayers>(),
+              json.at("moved_to_float").get<FloatLayers>(),
+              json.at("accuracy")};
   if (cache.samples < 1) fail("the cache has no samples; calibrate again");
   for (const auto& [name, input] : json.at("input_ranges").items())
     cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
@@ -73,6 +87,7 @@ Json Cache::summary() const {
   Json json = {{"method", method}, {"samples", samples}, {"preprocess", preprocess}, {"input_ranges", Json::object()}};
   for (const auto& [name, input] : inputs)
     json["input_ranges"][name] = {{"shape", input.shape}, {"min", input.lowest}, {"max", input.highest}};
+  json["accuracy"] = accuracy;
   return json;
 }
 

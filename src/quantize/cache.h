@@ -18,6 +18,7 @@ struct Site {
 
 struct Ranges {
   std::vector<float> lowest, highest;  ///< per channel
+  std::vector<float> mean = {};        ///< the same, or empty if unknown
 
   /// The signed scale that covers a channel.
   float tensor_scale(std::size_t channel) const { return std::max(-lowest[channel], highest[channel]) / 127; }
@@ -28,6 +29,9 @@ struct InputSummary {
   double lowest = 0, highest = 0;
 };
 
+/// Why each layer stays in float, by its output tensor.
+using FloatLayers = std::map<std::string, std::string>;
+
 struct Cache {
   model::Fingerprint fingerprint;
   std::string method;
@@ -35,11 +39,13 @@ struct Cache {
   Json preprocess;  ///< null unless the samples were photos
   std::map<std::string, InputSummary> inputs;
   std::map<Site, Ranges> ranges;
+  FloatLayers asked_in_float, moved_to_float;  ///< by the user, and by the budget
+  Json accuracy;                               ///< what the budget measured; null without one
 
   Shapes input_shapes() const;
   /// One scale per tensor, as TensorRT has them.
   std::map<std::string, float> tensor_scales() const;
-  /// What reports show: everything but the ranges.
+  /// What reports show: everything but the ranges and the layers.
   Json summary() const;
 };
 

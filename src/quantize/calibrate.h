@@ -1,29 +1,17 @@
 #pragma once
 
-#include "plan/backend.h"
-#include "quantize/statistics.h"
+#include "quantize/observer.h"
 
 namespace octavo::quantize {
 
-struct Batch {
-  Tensors tensors;
-  std::string origin;                          ///< for messages, unless the samples have names
-  std::vector<std::string> sample_names = {};  ///< such as the paths of photos
+struct Calibrated {
+  Cache cache;  ///< with the samples' number, the inputs and the ranges
+  std::vector<Run> kept;
 };
 
-using BatchSource = std::function<std::optional<Batch>()>;
-
-struct CalibrationOptions {
-  std::string source;  ///< the folder, file or loader, for messages
-  RangeMethod method;
-  int64_t max_samples = 0;
-  std::function<void(int64_t samples)> progress;
-  bool for_half = false;  ///< gives the extremes of every float tensor
-};
-
-/// Runs the float model over the batches once, and fills in all of a cache but its fingerprint and recipe.
-/// The order and batching of the samples change nothing.
-Cache calibrate(const onnx::ModelProto& model, const BatchSource& next, const std::shared_ptr<plan::Backend>& backend,
-                const CalibrationOptions& options);
+/// Runs the float model over the samples once. Their order and batching change nothing.
+Calibrated calibrate(const onnx::ModelProto& model, const SampleSource& source,
+                     const std::shared_ptr<plan::Backend>& backend, Statistic statistic,
+                     const RangeMethod& method = {});
 
 }  // namespace octavo::quantize

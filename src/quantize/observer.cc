@@ -10,19 +10,11 @@
 namespace octavo::quantize {
 namespace {
 
-Engine engine_for(onnx::ModelProto model, const std::shared_ptr<plan::Backend>& backend) {
-  engine::EngineFile file;
-  file.model = std::move(model);
-  const auto state = std::make_shared<EngineState>(std::move(file), backend);
-  state->expects_any_shape = true;
-  return Engine(state);
-}
-
 std::vector<Probe> rounded_tensors(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes) {
   const Scheme scheme = find_scheme(model, sample_shapes);
   std::vector<Probe> probes;
   for (const Site& site : scheme.rounded_sites())
-    probes.push_back({site, {}, std::ssize(scheme.carried.at(site).channels)});
+    probes.push_back({site, {}, std::ssize(scheme.carried.at(site).channels), scheme.carried.at(site).is_decisive});
   return probes;
 }
 
@@ -52,7 +44,7 @@ std::vector<Probe> float_tensors(const onnx::ModelProto& model, const std::vecto
 Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
                    const std::shared_ptr<plan::Backend>& backend)
     : statistic_(statistic),
-      engine_(engine_for(with_probes(model, sample_shapes), backend)),
+      engine_(engine::for_brief_use(with_probes(model, sample_shapes), backend)),
       context_(engine_.context()) {}
 
 onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
@@ -68,13 +60,11 @@ onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector
 
   graph.clear_output();
   model::GraphWriter writer(graph);
-  for (auto& [site, name, channels] : probes_) {
+  for (auto& [site, name, channels, is_decisive] : probes_) {
     onnx::NodeProto& node = writer.add_node(lower::kTallyOperator, site.tensor + "/tally", {site.tensor});
     model::set_attribute(node, "axis", site.axis);
     model::set_attribute(node, "counts", statistic_ == Statistic::Histograms ? 1 : 0);
-    onnx::ValueInfoProto& output = *graph.add_output();
-    output.set_name(node.name());
-    output.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::INT64);
+    writer.add_output(node.name(), DType::Int64);
     name = node.name();
   }
   model::remove_unused(graph);
@@ -109,7 +99,9 @@ std::map<Site, Ranges> Observer::ranges(const RangeMethod& method) const {
   for (const Probe& probe : probes_) {
     Statistics all;
     for (const auto& [copies, state] : states_) all.merge(download(state.at(probe.output), true), copies);
-    ranges[probe.site] = choose_ranges(all, method);
+    ranges[probe.site] = choose_ranges(all, method.kind == RangeMethod::Kind::Auto && probe.is_decisive
+                                                ? RangeMethod{RangeMethod::Kind::MinMax}
+                                                : method);
   }
   return ranges;
 }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cmath>
-
-#include "plan/backend.h"
+#include "quantize/samples.h"
 #include "quantize/statistics.h"
 
 namespace octavo::quantize {
@@ -18,6 +16,7 @@ struct Probe {
   Site site;
   std::string output;
   int64_t channels;
+  bool is_decisive = false;
 };
 
 /// The float model with statistics as its only outputs. They stay on the device, and each run adds to them.
@@ -41,11 +40,5 @@ class Observer {
   Context context_;
   std::map<int64_t, Tensors> states_;  // by copies
 };
-
-inline void check_finite(double value, const std::string& tensor) {
-  if (std::isfinite(value)) return;
-  fail("the tensor '{}' holds {}; check the sample and its preprocessing", tensor,
-       std::isnan(value) ? "NaN" : "infinity");
-}
 
 }  // namespace octavo::quantize

@@ -59,26 +59,50 @@ Quantized finish(onnx::ModelProto model, const Scheme& scheme, std::map<Site, St
     float& scale = quantized.scales[site.tensor];
     for (const Source& source : tensor.channels) scale = std::max(scale, scale_of(source));
   }
+  for (const WeightedLayer& layer : scheme.layers) {
+    const Steps& of_input = steps.at(layer.input);
+    const float step = std::ranges::max(of_input.scales),
+                below = of_input.dtype == DType::Int8 ? 128 : static_cast<float>(of_input.zero_point);
+    quantized.summary["ranges"][layer.input.tensor] = {0 - below * step, (255 - below) * step};
+  }
   write_qdq(*quantized.model.mutable_graph(), scheme, std::move(steps));
   return quantized;
 }
 
 }  // namespace
 
-Quantized quantize(onnx::ModelProto model, const Cache& cache) {
-  const std::vector<Shape> shapes = sample_shapes(model, cache);
-  const Scheme scheme = find_scheme(model, shapes, [&](const Site& site) { return objection_to(site, cache); });
+Scheme scheme_for(const onnx::ModelProto& model, const Cache& cache) {
+  FloatLayers in_float = cache.asked_in_float;
+  in_float.insert(cache.moved_to_float.begin(), cache.moved_to_float.end());
+  Scheme scheme = find_scheme(model, sample_shapes(model, cache), in_float,
+                              [&](const Site& site) { return objection_to(site, cache); });
   for (const Site& site : scheme.rounded_sites()) {
     const std::size_t channels = scheme.carried.at(site).channels.size(), ranges = cache.ranges.at(site).lowest.size();
     if (ranges != channels)
       fail("the cache has {} ranges for the {} channels of '{}'; calibrate again", ranges, channels, site.tensor);
   }
+  return scheme;
+}
+
+Quantized quantize(onnx::ModelProto model, const Cache& cache) {
+  const std::vector<Shape> shapes = sample_shapes(model, cache);
+  const Scheme scheme = scheme_for(model, cache);
   Quantized quantized =
       finish(std::move(model), scheme, choose_steps(scheme, cache.ranges, cache.samples),
              [&](const Source& source) { return cache.ranges.at(source.site).tensor_scale(source.channel); });
   quantized.sample_shapes = shapes;
-  quantized.summary = cache.summary();
+  quantized.summary.update(cache.summary());
   return quantized;
+}
+
+Quantized quantize_per_tensor(onnx::ModelProto model, const Scheme& scheme, const TensorRtCache& cache) {
+  const ScaleFinder finder(model.graph(), cache);
+  const auto scale_of = [&](const Source& source) { return finder.find(source.site.tensor).value_or(0); };
+  std::map<Site, Steps> steps;
+  for (const auto& [site, tensor] : scheme.carried) {
+    std::ranges::transform(tensor.channels, std::back_inserter((steps[site] = {DType::Int8, 0, {}}).scales), scale_of);
+  }
+  return finish(std::move(model), scheme, std::move(steps), scale_of);
 }
 
 Json coverage(const onnx::ModelProto& model, const TensorRtCache& cache, const Shapes& usual_shapes) {
@@ -92,7 +116,8 @@ Json coverage(const onnx::ModelProto& model, const TensorRtCache& cache, const S
           {"known_names", finder.known_names()}};
 }
 
-Quantized quantize(onnx::ModelProto model, const TensorRtCache& cache, const Shapes& usual_shapes) {
+Quantized quantize(onnx::ModelProto model, const TensorRtCache& cache, const Shapes& usual_shapes,
+                   const FloatLayers& in_float) {
   const Json fit = coverage(model, cache, usual_shapes);
   if (const int covered = fit.at("covered"), needed = fit.at("needed"); 2 * covered < needed) {
     fail(
@@ -103,15 +128,11 @@ Quantized quantize(onnx::ModelProto model, const TensorRtCache& cache, const Sha
   }
   const ScaleFinder finder(model.graph(), cache);
   const std::vector<Shape> shapes = sample_shapes(model, usual_shapes);
-  const Scheme scheme = find_scheme(model, shapes, [&](const Site& site) { return objection_to(site, finder); });
-  const auto scale_of = [&](const Source& source) { return finder.find(source.site.tensor).value_or(0); };
-  std::map<Site, Steps> steps;
-  for (const auto& [site, tensor] : scheme.carried) {
-    std::ranges::transform(tensor.channels, std::back_inserter((steps[site] = {DType::Int8, 0, {}}).scales), scale_of);
-  }
-  Quantized quantized = finish(std::move(model), scheme, std::move(steps), scale_of);
+  const Scheme scheme =
+      find_scheme(model, shapes, in_float, [&](const Site& site) { return objection_to(site, finder); });
+  Quantized quantized = quantize_per_tensor(std::move(model), scheme, cache);
   quantized.sample_shapes = shapes;
-  quantized.summary = {{"method", cache.header}, {"unchecked", true}, {"coverage", fit}};
+  quantized.summary.update({{"method", cache.header}, {"unchecked", true}, {"coverage", fit}});
   return quantized;
 }
 

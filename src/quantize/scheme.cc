@@ -8,22 +8,23 @@
 namespace octavo::quantize {
 namespace {
 
+using model::is_one_of;
+using model::is_product;
 using onnx::NodeProto;
-
-bool is_one_of(const NodeProto& node, std::initializer_list<std::string_view> types) {
-  return std::ranges::count(types, node.op_type()) > 0;
-}
-bool is_product(const NodeProto& node) { return is_one_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}); }
 
 class SchemeFinder {
  public:
-  SchemeFinder(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection)
-      : graph_(model.graph()), lowered_(lower::lower(model, sample_shapes)), objection_(objection) {
+  SchemeFinder(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const FloatLayers& in_float,
+               const Objection& objection)
+      : graph_(model.graph()),
+        lowered_(lower::lower(model, sample_shapes)),
+        in_float_(in_float),
+        objection_(objection) {
     for (const auto& input : graph_.input()) depth_[input.name()] = 0;
     for (int i = 0; i < graph_.node_size(); ++i) {
       const NodeProto& node = graph_.node(i);
       int depth = kStatic;
-      for (const std::string& name : data_inputs(node)) depth = std::max(depth, depth_of(name));
+      for (const std::string& name : model::values_read_by(node)) depth = std::max(depth, depth_of(name));
       for (const std::string& name : node.output()) {
         producer_[name] = i;
         depth_[name] = depth != kStatic && is_product(node) ? depth + 1 : depth;
@@ -38,23 +39,21 @@ class SchemeFinder {
       if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty())
         scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
     }
-    std::set<int> in_int8;
-    for (const WeightedLayer& layer : scheme_.layers) in_int8.insert(layer.node);
-    scheme_.feeds_int8 = reaching([&](int i) { return in_int8.contains(i); });
+    std::unordered_map<std::string, int64_t> work;
+    for (const lower::Layer& layer : lowered_.layers)
+      scheme_.multiply_adds += work[layer.output] = layer.multiply_adds.sample();
+    for (WeightedLayer& layer : scheme_.layers) layer.multiply_adds = work[layer.output];
+    scheme_.feeds_int8 = reaching([&](int i) { return in_int8_.contains(i); });
     for (int i = 0; i < graph_.node_size(); ++i) {
       if (scheme_.feeds_int8[i] && graph_.node(i).op_type() == "Add") add_shortcut(graph_.node(i));
     }
+    mark_decisive();
     return std::move(scheme_);
   }
 
  private:
   // The depth of a tensor is the most products on a path to it from an input.
   static constexpr int kStatic = -1;
-
-  static std::vector<std::string> data_inputs(const NodeProto& node) {
-    if (is_one_of(node, {"Shape", "Size"})) return {};
-    return model::reads_of(node);
-  }
 
   int depth_of(const std::string& name) const { return depth_.contains(name) ? depth_.at(name) : kStatic; }
   const ir::Value& value(const std::string& name) const { return lowered_.graph[lowered_.tensors.at(name)]; }
@@ -67,11 +66,37 @@ class SchemeFinder {
     std::vector<bool> reaches(graph_.node_size());
     for (int i = graph_.node_size() - 1; i >= 0; --i) {
       if (!reaches[i] && !is_goal(i)) continue;
-      for (const std::string& name : data_inputs(graph_.node(i))) {
+      for (const std::string& name : model::values_read_by(graph_.node(i))) {
         if (!name.empty() && producer_.contains(name)) reaches[producer_.at(name)] = true;
       }
     }
     return reaches;
+  }
+
+  void mark_decisive() {
+    std::set<std::string> decisive, self_gates;
+    for (const auto& output : graph_.output()) decisive.insert(output.name());
+    for (int i = graph_.node_size() - 1; i >= 0; --i) {
+      const NodeProto& node = graph_.node(i);
+      // SiLU's Sigmoid is only an activation.
+      for (int side = 0; side < 2 && node.op_type() == "Mul"; ++side) {
+        const NodeProto* gate = producer(node.input(side));
+        if (gate != nullptr && gate->op_type() == "Sigmoid" && gate->input(0) == node.input(1 - side))
+          self_gates.insert(gate->output(0));
+      }
+      const bool decides =
+          is_one_of(node, {"Softmax", "LogSoftmax", "Sigmoid"}) && !self_gates.contains(node.output(0));
+      if (!decides && std::ranges::none_of(node.output(), [&](const auto& name) { return decisive.contains(name); }))
+        continue;
+      if (in_int8_.contains(i)) {
+        const Site& input = std::ranges::find(scheme_.layers, i, &WeightedLayer::node)->input;
+        for (const Source& source : scheme_.carried.at(input).channels)
+          scheme_.carried.at(source.site).is_decisive = true;
+      } else {
+        std::ranges::move(model::values_read_by(node), std::inserter(decisive, decisive.end()));
+      }
+    }
+    for (auto& [site, tensor] : scheme_.carried) tensor.is_decisive |= decisive.contains(site.tensor);
   }
 
   bool comes_from_softmax(const std::string& name) const {
@@ -99,7 +124,8 @@ class SchemeFinder {
     if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); }))
       return "its weights are not finite";
 
-    WeightedLayer layer{number, {node.input(0), 1}, *weights, 0, 1, model::int_attribute(node, "group", 1)};
+    WeightedLayer layer{
+        number, node.output(0), {node.input(0), 1}, *weights, 0, 1, model::int_attribute(node, "group", 1)};
     if (is_one_of(node, {"MatMul", "Gemm"}))
       layer.input.axis = std::max(input.rank() - (model::int_attribute(node, "transA", 0) != 0 ? 2 : 1), 0);
     if (node.op_type() != "Conv" && model::int_attribute(node, "transB", 0) == 0)
@@ -108,7 +134,9 @@ class SchemeFinder {
         (node.op_type() == "ConvTranspose" && layer.groups > 1) || !input.shape[layer.input.axis].is_constant()) {
       return "its form has no INT8 kernel";
     }
+    if (in_float_.contains(layer.output)) return in_float_.at(layer.output);
     if (std::string reason = carry(layer.input); !reason.empty()) return reason;
+    in_int8_.insert(number);
     scheme_.layers.push_back(std::move(layer));
     return {};
   }
@@ -123,7 +151,8 @@ class SchemeFinder {
                              tensor.shape[1].is_constant() && samples(value(a).shape) == samples(value(b).shape);
     const NodeProto* source = producer(shorter.tensor);
     if (source != nullptr && source->op_type() == "BatchNormalization") source = producer(source->input(0));
-    if (is_residual && source != nullptr && source->op_type() == "Conv" && !scheme_.carried.contains({a, 1}) &&
+    if (is_residual && source != nullptr && source->op_type() == "Conv" &&
+        in_int8_.contains(producer_.at(source->output(0))) && !scheme_.carried.contains({a, 1}) &&
         !scheme_.carried.contains({b, 1})) {
       carry(shorter);
     }
@@ -208,8 +237,10 @@ class SchemeFinder {
 
   const onnx::GraphProto& graph_;
   lower::Lowered lowered_;
+  const FloatLayers& in_float_;
   const Objection& objection_;
   std::unordered_map<std::string, int> producer_, depth_;
+  std::set<int> in_int8_;
   Scheme scheme_;
 };
 
@@ -223,8 +254,9 @@ std::vector<Site> Scheme::rounded_sites() const {
   return sites;
 }
 
-Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const Objection& objection) {
-  return SchemeFinder(model, sample_shapes, objection).find();
+Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, const FloatLayers& in_float,
+                   const Objection& objection) {
+  return SchemeFinder(model, sample_shapes, in_float, objection).find();
 }
 
 }  // namespace octavo::quantize

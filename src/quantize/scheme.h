@@ -17,14 +17,16 @@ struct Source {
 /// A Conv, ConvTranspose, Gemm or MatMul that runs in INT8.
 struct WeightedLayer {
   int node;
+  std::string output;
   Site input;
   Tensor weights;
   int filter_axis, channel_axis;
   int64_t groups = 1;
+  int64_t multiply_adds = 0;
 
-  /// Calls `visitor(weight, filter, input channel)` for each weight in order.
+  /// Calls `visitor(weights, filter, input channel)` for each kernel in order. A matrix has kernels of one weight.
   template <class Visitor>
-  void for_each_weight(Visitor visitor) const {
+  void for_each_kernel(Visitor visitor) const {
     const int64_t rows = weights.shape()[0], columns = weights.shape()[1], taps = weights.elements() / (rows * columns);
     const float* weight = weights.data<float>();
     for (int64_t row = 0; row < rows; ++row) {
@@ -33,7 +35,7 @@ struct WeightedLayer {
       for (int64_t column = 0; column < columns; ++column) {
         const int64_t filter = filter_axis == 0 ? row : column,
                       channel = filter_axis == 0 ? first_channel + column : row;
-        for (int64_t tap = 0; tap < taps; ++tap) visitor(*weight++, filter, channel);
+        visitor(std::span(std::exchange(weight, weight + taps), taps), filter, channel);
       }
     }
   }
@@ -48,6 +50,8 @@ struct Carried {
   /// The node that only moves 8-bit values into it, such as MaxPool or Concat; -1 if it is rounded from float.
   int mover = -1;
   int64_t positions = 1;  ///< values per channel in one sample
+  /// Whether it feeds an output, a Softmax or a Sigmoid with at most one layer between, so that its peaks are answers.
+  bool is_decisive = false;
 };
 
 struct Scheme {
@@ -55,7 +59,8 @@ struct Scheme {
   std::map<Site, Carried> carried;
   /// The nodes from which an INT8 layer can be reached. Others, such as a detector's decoding, see only floats.
   std::vector<bool> feeds_int8;
-  std::map<std::string, std::string> float_reasons;  ///< by a layer's output tensor
+  FloatLayers float_reasons;
+  int64_t multiply_adds = 0;  ///< of all layers
 
   /// The tensors that are rounded, and so need ranges.
   std::vector<Site> rounded_sites() const;
@@ -65,6 +70,6 @@ struct Scheme {
 using Objection = std::function<std::string(const Site&)>;
 
 Scheme find_scheme(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes,
-                   const Objection& objection = {});
+                   const FloatLayers& in_float = {}, const Objection& objection = {});
 
 }  // namespace octavo::quantize

@@ -10,9 +10,11 @@ namespace {
 using tally::kBins;
 using Kind = RangeMethod::Kind;
 
-constexpr std::array<std::string_view, 4> kMethodNames = {"minmax", "entropy", "percentile", "mse"};
+constexpr std::array<std::string_view, 5> kMethodNames = {"auto", "minmax", "entropy", "percentile", "mse"};
 // No method clips more than the top four octaves.
 constexpr int kCandidates = 64;
+// Clipping errs always one way, and on the values that mean most.
+constexpr double kClippingWeight = 16;
 
 // One channel's counts. A threshold is the top of a bin.
 class Histogram {
@@ -32,11 +34,12 @@ class Histogram {
   }
 
   // Rounding error below the threshold, plus clipping error above it.
-  int least_squares_bin(int steps) const {
+  int least_squares_bin(int steps, double clipping_weight) const {
     double clipped = 0, sum = 0, squares = 0;
     return best_bin([&](int bin) {
       const double top = top_of(bin), step = top / steps, centre = (top_of(bin - 1) + top) / 2;
-      const double error = up_to_[bin] * step * step / 12 + squares - 2 * top * sum + top * top * clipped;
+      const double error =
+          up_to_[bin] * step * step / 12 + clipping_weight * (squares - 2 * top * sum + top * top * clipped);
       clipped += count(bin);
       sum += count(bin) * centre;
       squares += count(bin) * centre * centre;
@@ -94,8 +97,9 @@ double threshold(tally::Extremes extremes, const tally::Count* counts, const Ran
   if (histogram.total() == 0) return INFINITY;
   const int steps = extremes.below == 0 ? 255 : 127;
   if (method.kind == Kind::Percentile) return histogram.top_of(histogram.percentile_bin(method.percentile));
-  return histogram.top_of(method.kind == Kind::Entropy ? histogram.least_entropy_bin(steps)
-                                                       : histogram.least_squares_bin(steps));
+  return histogram.top_of(method.kind == Kind::Entropy
+                              ? histogram.least_entropy_bin(steps)
+                              : histogram.least_squares_bin(steps, method.kind == Kind::Auto ? kClippingWeight : 1));
 }
 
 }  // namespace

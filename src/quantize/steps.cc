@@ -10,6 +10,10 @@ constexpr int kSignedZero = 128;
 constexpr double kZeroPointMustLeave = 0.7;
 // A channel far below the median may be louder later, and one far above it says nothing about the others.
 constexpr double kSpreadFromMedian = 16;
+// How far a quiet channel may be widened, for each unit of doubt.
+constexpr double kQuietGrowth = 32;
+// Activations peak further above their usual size than weights do, so they need the finer steps.
+constexpr double kActivationsShare = 0.4;
 // Keeps scales, their inverses and their products with weights far from the ends of float32.
 constexpr double kSmallestScale = 1e-20;
 
@@ -64,10 +68,10 @@ int best_zero(const std::vector<Site>& group, const std::map<Site, Ranges>& all)
 
 // How little a channel's own range is to be trusted, from 0 to 1. Few samples, or few positions in each, miss the peaks
 // of channels that seldom fire; channels that swing both ways fire all the time. The constants were fitted on
-// classifiers, detectors and a segmenter, with 2 to 128 samples.
+// classifiers, detectors and a segmenter, by their error on samples that calibration had not seen.
 double doubt_in_ranges(int64_t samples, int64_t positions, int zero) {
-  const double evidence = std::sqrt(static_cast<double>(samples)) * std::pow(static_cast<double>(positions), 0.4);
-  return std::min(12 / evidence, 1.0) / (zero == kSignedZero ? 3 : 1);
+  const double evidence = std::sqrt(static_cast<double>(samples)) * std::pow(static_cast<double>(positions), 0.65);
+  return std::min(160 / evidence / (zero == kSignedZero ? 3 : 1), 1.0);
 }
 
 // Each channel's step, moved towards the loud channels' by `doubt`.
@@ -79,9 +83,9 @@ std::vector<double> tight_scales(const Ranges& ranges, int zero, double doubt) {
   std::ranges::sort(active);
   const double median = active.empty() ? 0 : active[active.size() / 2],
                quiet = std::max(median / kSpreadFromMedian, kSmallestScale);
-  const double loud = active.empty() ? 0 : std::min(active.back(), median * kSpreadFromMedian);
+  const double loud = active.empty() ? 0 : *std::prev(std::ranges::upper_bound(active, median * kSpreadFromMedian));
   for (double& scale : scales) {
-    scale = std::max(scale, quiet);
+    scale = scale > kSmallestScale ? std::clamp(quiet, scale, scale * (1 + kQuietGrowth * doubt)) : quiet;
     if (scale < loud) scale *= std::pow(loud / scale, doubt);
   }
   return scales;
@@ -90,12 +94,15 @@ std::vector<double> tight_scales(const Ranges& ranges, int zero, double doubt) {
 // Each input channel's largest weight, with every filter scaled to a largest weight of 1.
 std::vector<double> channel_weights(const WeightedLayer& layer, std::size_t channels) {
   std::vector<float> of_filter(layer.filters());
-  layer.for_each_weight([&](float weight, int64_t filter, int64_t) {
-    of_filter[filter] = std::max(of_filter[filter], std::abs(weight));
+  layer.for_each_kernel([&](std::span<const float> kernel, int64_t filter, int64_t) {
+    for (const float weight : kernel) of_filter[filter] = std::max(of_filter[filter], std::abs(weight));
   });
   std::vector<double> of_channel(channels);
-  layer.for_each_weight([&](float weight, int64_t filter, int64_t channel) {
-    if (weight != 0) of_channel[channel] = std::max<double>(of_channel[channel], std::abs(weight) / of_filter[filter]);
+  layer.for_each_kernel([&](std::span<const float> kernel, int64_t filter, int64_t channel) {
+    for (const float weight : kernel) {
+      if (weight != 0)
+        of_channel[channel] = std::max<double>(of_channel[channel], std::abs(weight) / of_filter[filter]);
+    }
   });
   return of_channel;
 }
@@ -113,8 +120,9 @@ void offer_balanced(const std::vector<Source>& channels, const std::vector<doubl
   for (std::size_t i = 0; i < channels.size(); ++i) {
     const auto& [site, channel] = channels[i];
     const double scale = tight.at(site)[channel];
-    const double wanted =
-        weights[i] > 0 ? std::clamp(std::sqrt(scale * strongest / weights[i]), scale, widest) : widest;
+    const double wanted = weights[i] > 0
+                              ? std::clamp(kActivationsShare * std::sqrt(scale * strongest / weights[i]), scale, widest)
+                              : widest;
     double& chosen = balanced.try_emplace(site, tight.at(site).size(), INFINITY).first->second[channel];
     chosen = std::min(chosen, wanted);
   }
@@ -153,9 +161,11 @@ std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ra
     for (const auto& [source, channel] : tensor.channels) {
       const bool is_balanced = balanced.contains(source) && std::isfinite(balanced.at(source)[channel]);
       steps.scales.push_back(static_cast<float>((is_balanced ? balanced : tight).at(source)[channel]));
+      if (const std::vector<float>& mean = ranges.at(source).mean; !mean.empty()) steps.means.push_back(mean[channel]);
       steps.dtype = zeros.at(source) == kSignedZero ? DType::Int8 : DType::UInt8;
       steps.zero_point = zeros.at(source) % kSignedZero == 0 ? 0 : zeros.at(source);
     }
+    if (steps.means.size() != steps.scales.size()) steps.means.clear();
   }
   return all;
 }

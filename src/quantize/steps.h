@@ -10,6 +10,7 @@ struct Steps {
   DType dtype = DType::UInt8;
   int zero_point = 0;
   std::vector<float> scales;
+  std::vector<float> means = {};  ///< of the values, or empty if unknown
 };
 
 /// The steps of every carried tensor.

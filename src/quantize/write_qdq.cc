@@ -3,10 +3,10 @@
 #include "quantize/write_qdq.h"
 
 #include <climits>
-#include <cmath>
 
 #include "model/graph_writer.h"
 #include "model/order.h"
+#include "quantize/weights.h"
 
 namespace octavo::quantize {
 namespace {
@@ -19,22 +19,31 @@ class Rewriter {
   void run() {
     google::protobuf::RepeatedPtrField<onnx::NodeProto> original;
     original.Swap(graph_.mutable_node());
+    for (const onnx::TensorProto& tensor : graph_.initializer()) initializers_[tensor.name()] = &tensor;
     unit_scale_ = writer_.add_constant("unit_scale", make_tensor(DType::Float32, {}, std::array{1}));
     for (const auto& input : graph_.input()) round_sites_of(input.name(), /*restore=*/false);
     for (const Site& site : scheme_.rounded_sites()) {
-      if (std::ranges::count(graph_.initializer(), site.tensor, &onnx::TensorProto::name) > 0) round(site);
+      if (initializers_.contains(site.tensor)) round(site);
+    }
+
+    for (onnx::NodeProto& node : original) {
+      for (const std::string& input : node.input()) readers_.emplace(input, &node);
     }
 
     auto layer = scheme_.layers.begin();
     for (int i = 0; i < original.size(); ++i) {
-      onnx::NodeProto node = original[i];
-      const bool moves = add_movers(node, i);
+      onnx::NodeProto& node = original[i];
+      const bool reads_exact = add_movers(node, i) || model::is_product(node);
       for (std::string& input : *node.mutable_input()) {
-        if (scheme_.feeds_int8[i] && !moves && restored_.contains(input)) input = restored_.at(input);
+        if (scheme_.feeds_int8[i] && !reads_exact && restored_.contains(input)) input = restored_.at(input);
       }
       if (layer != scheme_.layers.end() && layer->node == i) {
+        const Steps& steps = steps_.at(layer->input);
+        const RoundedWeights weights = round_weights(*layer, steps.scales, steps.means);
         node.set_input(0, in_steps_.at(layer->input));
-        node.set_input(1, add_weights(*layer++, node.input(1)));
+        node.set_input(1, add_weights(weights, layer->filter_axis, node.input(1)));
+        if (!steps.means.empty()) correct_bias(node, weights.corrections);
+        ++layer;
       }
       *graph_.add_node() = node;
       for (const std::string& output : node.output()) round_sites_of(output, /*restore=*/true);
@@ -102,31 +111,53 @@ class Rewriter {
     return added;
   }
 
-  std::string add_weights(const WeightedLayer& layer, const std::string& name) {
-    const std::vector<float>& input_scales = steps_.at(layer.input).scales;
-    std::vector<float> scales(layer.filters());
-    layer.for_each_weight([&](float weight, int64_t filter, int64_t channel) {
-      scales[filter] = std::max(scales[filter], std::abs(weight * input_scales[channel]));
-    });
-    for (float& scale : scales) scale = std::isnormal(scale / 127) ? scale / 127 : 1;
-    const Tensor bytes(DType::Int8, layer.weights.shape());
-    layer.for_each_weight([&, next = bytes.data<std::int8_t>()](float weight, int64_t filter, int64_t channel) mutable {
-      *next++ = static_cast<std::int8_t>(scalar::to_int8(weight * input_scales[channel] / scales[filter]));
-    });
-
-    onnx::NodeProto& node = writer_.add_node(
-        "DequantizeLinear", name + "/dequantized",
-        {writer_.add_constant(name + "/quantized", bytes),
-         writer_.add_constant(name + "/scales", make_tensor(DType::Float32, {layer.filters()}, scales)),
-         writer_.add_constant(name + "/zero_points", zeros(DType::Int8, {layer.filters()}))});
-    model::set_attribute(node, "axis", layer.filter_axis);
+  std::string add_weights(const RoundedWeights& weights, int filter_axis, const std::string& name) {
+    const Shape filters = {std::ssize(weights.scales)};
+    onnx::NodeProto& node =
+        writer_.add_node("DequantizeLinear", name + "/dequantized",
+                         {writer_.add_constant(name + "/quantized", weights.bytes),
+                          writer_.add_constant(name + "/scales", make_tensor(DType::Float32, filters, weights.scales)),
+                          writer_.add_constant(name + "/zero_points", zeros(DType::Int8, filters))});
+    model::set_attribute(node, "axis", filter_axis);
     return node.name();
+  }
+
+  // The input that holds a layer's bias, which for a MatMul is in the Add that reads it. Null if there is no such
+  // place.
+  std::string* bias_of(onnx::NodeProto& layer) const {
+    if (layer.op_type() == "MatMul") {
+      if (readers_.count(layer.output(0)) != 1) return nullptr;
+      onnx::NodeProto& add = *readers_.find(layer.output(0))->second;
+      return add.op_type() == "Add" ? add.mutable_input(add.input(0) == layer.output(0) ? 1 : 0) : nullptr;
+    }
+    const auto scales_a_term = [](const onnx::AttributeProto& attribute) {
+      return attribute.has_f() && attribute.f() != 1;
+    };
+    // Each output of a ConvTranspose sees only some of the weights.
+    if (layer.op_type() == "ConvTranspose" || std::ranges::any_of(layer.attribute(), scales_a_term)) return nullptr;
+    return layer.input_size() > 2 ? layer.mutable_input(2) : layer.add_input();
+  }
+
+  void correct_bias(onnx::NodeProto& layer, std::vector<float> corrections) {
+    std::string* const bias = bias_of(layer);
+    if (bias == nullptr) return;
+    Shape shape = {std::ssize(corrections)};
+    if (!bias->empty()) {
+      if (!initializers_.contains(*bias)) return;
+      const Tensor stored = model::to_tensor(*initializers_.at(*bias));
+      if (stored.shape().empty() || stored.shape().back() != shape[0] || stored.elements() != shape[0]) return;
+      shape = stored.shape();
+      std::ranges::transform(corrections, to_vector<float>(stored), corrections.begin(), std::plus{});
+    }
+    *bias = writer_.add_constant(layer.output(0) + "/corrected_bias", make_tensor(DType::Float32, shape, corrections));
   }
 
   onnx::GraphProto& graph_;
   const Scheme& scheme_;
   std::map<Site, Steps> steps_;
   model::GraphWriter writer_;
+  std::unordered_multimap<std::string, onnx::NodeProto*> readers_;
+  std::unordered_map<std::string, const onnx::TensorProto*> initializers_;
   std::string unit_scale_;
   std::map<Site, std::string> in_steps_;
   std::map<std::string, std::string> restored_;
