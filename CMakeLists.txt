@@ -36,7 +36,7 @@ include(cmake/Onnx.cmake)
 add_compile_options(-Wall -Wextra -ffp-contract=off -fwrapv -fno-math-errno -fno-trapping-math -fopenmp-simd)
 
 file(GLOB kernel_files CONFIGURE_DEPENDS src/cuda/kernels/*.cuh src/ir/scalar_math.h src/ir/tally.h src/ir/routines.h)
-set(loader_files "${PROJECT_SOURCE_DIR}/python/octavo/_batches.py")
+set(loader_files "${PROJECT_SOURCE_DIR}/python/octavo/_batches.py" "${PROJECT_SOURCE_DIR}/python/octavo/_onnx_runtime.py")
 set(page_files "${PROJECT_SOURCE_DIR}/src/compare/page.html")
 foreach(function kernel_files loader_files page_files)
   add_custom_command(

@@ -12,8 +12,7 @@ struct Export {
 
   void run() const {
     if (qdq.empty() && tensorrt_cache.empty()) throw CLI::RequiredError("--qdq or --tensorrt-cache");
-    refuse_same_file(qdq, {file, tensorrt_cache});
-    refuse_same_file(tensorrt_cache, {file});
+    check_outputs({qdq, tensorrt_cache}, {file});
     const Engine engine = load(file, {Device::cpu(), 1, {}});
     if (!tensorrt_cache.empty()) engine.export_tensorrt_cache(tensorrt_cache, max_error);
     if (!qdq.empty()) engine.export_onnx(qdq, is_signed, max_error);

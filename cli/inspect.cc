@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <utility>
+
 #include "options.h"
 #include "text.h"
 
@@ -23,11 +25,16 @@ void print_interface(const Json& json) {
   for (const auto& [key, value] : metadata.items()) print_line("metadata: {} = {:.100}", key, value.get<std::string>());
 }
 
-void print_model(const Json& json) {
+void print_model(const Json& json, bool verbose) {
   print_line("ONNX model from '{}', opset {}, {} parameters", json.at("producer").get<std::string>(),
              json.at("opset").dump(), json.at("parameters").dump());
   print_interface(json);
   print_line("operators: {}", counts_text(json.at("operators")));
+  for (const Json& node : verbose ? json.value("nodes", Json::array()) : Json::array()) {
+    print_line("  {} ({}): {} -> {}", node.at("name").get<std::string>(), node.at("op").get<std::string>(),
+               fmt::join(node.at("inputs").get<std::vector<std::string>>(), ", "),
+               fmt::join(node.at("outputs").get<std::vector<std::string>>(), ", "));
+  }
   if (json.contains("problem")) print_line("octavo cannot build it: {}", json.at("problem").get<std::string>());
 }
 
@@ -75,11 +82,38 @@ void print_tensorrt_cache(const Json& json, bool verbose) {
 struct Inspect {
   Common common;
   std::filesystem::path file, model;
+  std::vector<std::string> shown;
 
-  void run() const {
+  void print_data() const {
+    Json list = Json::array();
+    for (const auto& [runner, batches] : polygraphy::load_results(model)) {
+      for (std::size_t i = 0; i < batches.size(); ++i) {
+        for (const auto& [name, tensor] : batches[i]) {
+          list.push_back({{"runner", runner},
+                          {"batch", i + 1},
+                          {"name", name},
+                          {"dtype", name_of(tensor.dtype())},
+                          {"shape", tensor.shape()}});
+          if (!common.json)
+            print_line("{}, batch {}: {} {} {}", runner, i + 1, name, name_of(tensor.dtype()),
+                       shape_text(tensor.shape()));
+        }
+      }
+    }
+    if (common.json) print_json(list);
+  }
+
+  void run() {
+    // Polygraphy names a subtool first.
+    const std::string tool = model.empty() || std::filesystem::is_regular_file(file) ? "" : file.string();
+    if (tool == "data") return print_data();
+    if (tool == "model" || tool == "capability") file = std::exchange(model, {});
+    for (const std::string& part : shown) {
+      if (common.verbose = true; part != "layers") log_line(fmt::format("note: octavo does not show {}", part));
+    }
     const Json json = Json::parse(inspect(file, model));
     if (common.json) return print_json(json);
-    if (json.at("kind") == "model") print_model(json);
+    if (json.at("kind") == "model") print_model(json, common.verbose);
     if (json.at("kind") == "engine") print_engine(json, common.verbose);
     if (json.at("kind") == "tensorrt cache") print_tensorrt_cache(json, common.verbose);
     if (json.at("kind") == "cache") print_cache(json, common.verbose);
@@ -96,6 +130,8 @@ void add_inspect(CLI::App& app) {
       });
   command.add_option("file", state->file, "The file")->required();
   command.add_option("model,--model", state->model, "With a cache: the ONNX model to match it against");
+  command.add_option("--show", state->shown)->check(CLI::IsMember({"layers", "attrs", "weights"}))->group("");
+  command.add_option("--model-type")->check(CLI::IsMember({"onnx", "engine"}))->group("");
   state->common.add_output_flags(command);
   app.add_subcommand("operators", "List the ONNX operators that run")->callback([] {
     print_line("{}", fmt::join(operators(), "\n"));

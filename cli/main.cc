@@ -16,6 +16,11 @@ int run(int argc, char** argv) {
   for (const auto add : {add_convert, add_run, add_bench, add_compare, add_inspect, add_export}) add(app);
   try {
     app.parse(argc, argv);
+  } catch (const CLI::ExtrasError& error) {
+    log_line(fmt::format(
+        "{}\nSee --help. For Polygraphy's flags, docs/migration.md says which octavo lacks, and what to do.",
+        error.what()));
+    return kWrongUsage;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }

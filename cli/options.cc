@@ -34,7 +34,7 @@ std::optional<Shape> parse_sizes(std::string_view text) {
 
 void Common::add_output_flags(CLI::App& command) {
   command.add_flag("--json", json, "Print the result as JSON");
-  command.add_flag("-q,--quiet", quiet, "Print only errors and what was asked for")
+  command.add_flag("-q,--quiet,--silent", quiet, "Print only errors and what was asked for")
       ->excludes(command.add_flag("-v,--verbose", verbose, "List every layer"));
 }
 
@@ -55,27 +55,21 @@ LoadOptions Common::load_options() const {
   return {device.empty() ? std::nullopt : std::optional(Device::parse(device)), threads, quiet ? Log() : Log(log_line)};
 }
 
+std::pair<std::string, std::string> split_name(const std::string& word) {
+  const std::size_t colon = word.rfind(':');
+  return {colon == std::string::npos ? "" : word.substr(0, colon), word.substr(colon + 1)};
+}
+
 Shapes parse_shapes(const std::vector<std::string>& words, const std::string& flag) {
   Shapes shapes;
   for (const std::string& word : words) {
-    const std::size_t colon = word.rfind(':');
-    const std::string name = colon == std::string::npos ? "" : word.substr(0, colon);
-    const std::optional<Shape> shape = parse_sizes(std::string_view(word).substr(colon + 1));
+    const auto [name, sizes] = split_name(word);
+    const std::optional<Shape> shape = parse_sizes(sizes);
     if (!shape) throw CLI::ValidationError(flag, fmt::format("'{}' is not a shape; write name:[1,3,640,640]", word));
     if (!shapes.emplace(name, *shape).second)
       throw CLI::ValidationError(flag, fmt::format("'{}' is given twice", name));
   }
   return shapes;
-}
-
-void refuse_same_file(const std::filesystem::path& output, const std::vector<std::filesystem::path>& others) {
-  for (const std::filesystem::path& other : others) {
-    if (std::error_code ignored;
-        !output.empty() && (output == other || std::filesystem::equivalent(output, other, ignored))) {
-      throw Error(
-          fmt::format("{} is given both to be written and for another purpose; choose another name", output.string()));
-    }
-  }
 }
 
 void ProfileFlags::add_to(CLI::App& command) {
@@ -152,7 +146,8 @@ std::optional<Preprocess> PreprocessFlags::recipe() const {
 
 void DataFlags::add_to(CLI::App& command, DataOptions& options) {
   command.add_option("--images", options.images, "The JPEG and PNG photos under this folder")->group("Samples");
-  command.add_option("--load-inputs", options.input_files, "These .npz, .npy or Polygraphy JSON files")
+  command
+      .add_option("--load-inputs,--load-input-data", options.input_files, "These .npz, .npy or Polygraphy JSON files")
       ->group("Samples");
   command.add_option("--data-loader-script", options.loader_script, "What FILE.py[:load_data] yields")
       ->group("Samples");

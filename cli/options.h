@@ -17,11 +17,11 @@ struct Common {
   LoadOptions load_options() const;
 };
 
+/// Splits "name:value" at its last colon. Without one, the name is empty.
+std::pair<std::string, std::string> split_name(const std::string& word);
+
 /// Reads Polygraphy's "name:[1,3,640,640]", or "name:1x3x640x640". The name may be left out, or hold colons.
 Shapes parse_shapes(const std::vector<std::string>& words, const std::string& flag);
-
-/// Fails if `output` is one of `others`.
-void refuse_same_file(const std::filesystem::path& output, const std::vector<std::filesystem::path>& others);
 
 class ProfileFlags {
  public:
@@ -57,8 +57,23 @@ class DataFlags {
   PreprocessFlags preprocess_;
 };
 
+inline bool has_samples(const DataOptions& options) {
+  return !options.images.empty() || !options.input_files.empty() || !options.loader_script.empty();
+}
+
 /// --max-error, which takes a number or "none".
 void add_max_error(CLI::App& command, std::optional<double>& max_error, const std::string& meaning);
+
+/// Runs `work`, and puts `place`, if there is one, before any error of ours.
+template <class Work>
+auto naming(const std::string& place, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (place.empty()) throw;
+    throw Error(place + ": " + error.what());
+  }
+}
 
 void add_convert(CLI::App& app);
 void add_run(CLI::App& app);

@@ -1,99 +1,124 @@
-// The commands that run an engine: `run` and `bench`.
-#include <fmt/ranges.h>
-
-#include "options.h"
-#include "text.h"
+#include "build_flags.h"
+#include "tolerances.h"
 
 namespace octavo::cli {
 namespace {
 
 namespace fs = std::filesystem;
+using polygraphy::RunnerResults;
 
-struct EngineFlags {
+bool is_json(const fs::path& path) { return path.extension() == ".json"; }
+
+const Tensors& only_one(const std::vector<Tensors>& batches, const fs::path& path, std::size_t runners = 1) {
+  if (batches.size() * runners != 1)
+    throw Error(fmt::format("{} can hold one batch of one runner; use a .json file", path.string()));
+  return batches[0];
+}
+
+DataOptions loading_only(const Common& common) {
+  DataOptions options;
+  static_cast<LoadOptions&>(options) = common.load_options();
+  return options;
+}
+
+struct Run {
   Common common;
-  fs::path file, input_file;
-  std::vector<std::string> input_shapes;
+  BuildFlags flags;
+  ToleranceFlags tolerances;
+  fs::path file, saved_inputs, saved_outputs;
+  std::vector<fs::path> earlier_outputs;
+  bool in_octavo = false, in_onnx_runtime = false, validates = false;
 
-  void add_to(CLI::App& command) {
-    command.add_option("engine", file, "An engine, or an ONNX file to run as it stands")->required();
-    CLI::Option* given = command.add_option("--load-inputs", input_file,
-                                            "A .npz, .npy or Polygraphy JSON file; without it the inputs are random");
-    command.add_option("--input-shapes", input_shapes, "The shapes of random inputs, as name:[1,3,640,640]")
-        ->type_name("NAME:SHAPE")
-        ->excludes(given);
-    common.add_device_flags(command);
-    common.add_output_flags(command);
+  Engine engine_for(BuildOptions options) const {
+    if (!flags.asks_for_a_build() && options.output.empty()) return open(file, options);
+    if (options.precision == Precision::FP32) static_cast<DataOptions&>(options) = loading_only(common);
+    Engine engine = build(file, options);
+    log_warnings(Json::parse(engine.report()));
+    return engine;
   }
 
-  // Opens the engine and hands it, with its inputs, to `work`.
-  template <class Work>
-  auto with_inputs(const Work& work) const {
-    const Shapes shapes = parse_shapes(input_shapes, "--input-shapes");
-    const Tensors loaded = input_file.empty() ? Tensors() : load_tensors(input_file);
-    const Engine engine = open(file, common.load_options());
-    if (input_file.empty()) {
-      if (!common.quiet) log_line("the inputs are random");
-      return work(engine, random_inputs(engine, shapes));
+  RunnerResults run_engine(const Engine& engine, const std::vector<Tensors>& batches,
+                           const BuildOptions& options) const {
+    RunnerResults results{"octavo", {}};
+    const std::string source =
+        options.input_files.size() == 1 ? options.input_files[0].string() : options.loader_script;
+    for (const Tensors& inputs : batches) {
+      naming(batches.size() > 1 ? fmt::format("batch {}", results.outputs.size() + 1) : source, [&] {
+        const std::string warning = results.outputs.empty() ? engine.range_warning(inputs) : "";
+        if (!warning.empty()) log_line("warning: " + warning);
+        results.outputs.push_back(engine.run(inputs));
+      });
     }
-    try {
-      if (const std::string warning = engine.range_warning(loaded); !warning.empty()) log_line("warning: " + warning);
-      return work(engine, loaded);
-    } catch (const Error& error) {
-      throw Error(fmt::format("{}: {}", input_file.string(), error.what()));
+    return results;
+  }
+
+  void run() {
+    const BuildOptions options = flags.options_for(file, common);
+    std::vector<fs::path> read = options.input_files;
+    read.insert(read.end(), earlier_outputs.begin(), earlier_outputs.end());
+    read.insert(read.end(), {file, options.loader_script});
+    check_outputs({saved_inputs, saved_outputs, options.output}, read);
+    if (in_onnx_runtime && Json::parse(inspect(file)).at("kind") != "model")
+      throw Error(
+          fmt::format("ONNX Runtime cannot run {}; give the ONNX model, or use `octavo compare`", file.string()));
+
+    const Engine engine = engine_for(options);
+    const bool is_random = options.input_files.empty() && options.loader_script.empty();
+    if (!options.images.empty() && options.precision == Precision::FP32)
+      throw CLI::ValidationError("--images", "photos only calibrate here; `octavo compare` runs on them");
+    if (is_random && !common.quiet) log_line("the inputs are random");
+    const std::vector<Tensors> batches =
+        is_random ? flags.random.batches(engine) : polygraphy::read_batches(engine.inputs(), options);
+    if (is_json(saved_inputs)) {
+      polygraphy::save_batches(saved_inputs, batches);
+    } else if (!saved_inputs.empty()) {
+      save_tensors(saved_inputs, only_one(batches, saved_inputs));
+    }
+
+    std::vector<RunnerResults> results;
+    if (in_octavo || !in_onnx_runtime) results.push_back(run_engine(engine, batches, options));
+    if (in_onnx_runtime) results.push_back({"onnxrt", polygraphy::run_in_onnx_runtime(file, batches)});
+    if (is_json(saved_outputs)) {
+      polygraphy::save_results(saved_outputs, results);
+    } else if (!saved_outputs.empty()) {
+      save_tensors(saved_outputs, only_one(results[0].outputs, saved_outputs, results.size()));
+    }
+    if (validates) validate(results);
+    for (const fs::path& path : earlier_outputs)
+      std::ranges::move(polygraphy::load_results(path), std::back_inserter(results));
+    report(results[0].outputs[0], tolerances.check(results));
+  }
+
+  static void validate(const std::vector<RunnerResults>& results) {
+    for (const auto& [runner, batches] : results) {
+      for (const Tensors& outputs : batches) {
+        for (const auto& [name, tensor] : outputs) {
+          if (!polygraphy::is_finite(tensor))
+            throw Error(fmt::format("in {}, output '{}' holds NaN or infinity", runner, name));
+        }
+      }
     }
   }
-};
 
-struct Run : EngineFlags {
-  fs::path output_file;
-
-  void run() const {
-    refuse_same_file(output_file, {file, input_file});
-    const Tensors outputs = with_inputs([](const Engine& engine, const Tensors& inputs) { return engine.run(inputs); });
-    if (!output_file.empty()) save_tensors(output_file, outputs);
+  void report(const Tensors& outputs, const Json& checks) const {
+    const bool prints = !common.json && !common.quiet;
     Json list = Json::array();
     for (const auto& [name, tensor] : outputs) {
       list.push_back({{"name", name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}});
-      if (!common.json && !common.quiet)
-        print_line("{}: {} {}", name, name_of(tensor.dtype()), shape_text(tensor.shape()));
+      if (prints) print_line("{}: {} {}", name, name_of(tensor.dtype()), shape_text(tensor.shape()));
     }
-    if (common.json) print_json({{"outputs", list}});
-  }
-};
-
-struct Bench : EngineFlags {
-  BenchmarkOptions options;
-
-  void run() const {
-    const Json result = Json::parse(
-        with_inputs([&](const Engine& engine, const Tensors& inputs) { return benchmark(engine, inputs, options); }));
-    if (common.json) return print_json(result);
-    for (const auto& [name, shape] : result.at("shapes").items()) print_line("input: {} {}", name, shape_text(shape));
-    const auto latency = [&](const char* which) { return result.at("latency_ms").at(which).get<double>(); };
-    print_line("latency: median {:.3f} ms, min {:.3f}, p90 {:.3f}, p99 {:.3f}, over {} runs", latency("median"),
-               latency("min"), latency("p90"), latency("p99"), result.at("runs").dump());
-    print_line("throughput: {:.1f} samples/s, {:.3f} ms a run back to back",
-               result.at("samples_per_second").get<double>(), result.at("back_to_back_ms").get<double>());
-    print_line("memory: {} of activations, {} peak on the host", bytes_text(result.at("scratch_bytes")),
-               bytes_text(result.at("peak_host_bytes")));
-    if (!common.quiet) print_steps(result.at("steps"));
-  }
-
-  void print_steps(std::vector<Json> steps) const {
-    constexpr std::size_t kSlowest = 10;
-    const std::size_t count = steps.size();
-    if (!common.verbose) {
-      std::ranges::stable_sort(steps, std::greater{}, [](const Json& step) { return step.at("ms").get<double>(); });
-      steps.resize(std::min(count, kSlowest));
+    if (common.json) print_json({{"outputs", list}, {"checks", checks}});
+    for (const Json& check : prints ? checks : Json::array()) {
+      print_line("{} {}: {} differs from {} by {:.3g}, and relatively by {:.3g}",
+                 check.at("passed") == true ? "PASSED" : "FAILED", check.at("name").get<std::string>(),
+                 check.at("runners")[0].get<std::string>(), check.at("runners")[1].get<std::string>(),
+                 check.at("absolute").get<double>(), check.at("relative").get<double>());
     }
-    print_line("{}:", steps.size() < count
-                          ? fmt::format("slowest {} of {} steps (--verbose lists all)", steps.size(), count)
-                          : "steps");
-    for (const Json& step : steps) {
-      const double milliseconds = step.at("ms"), work = step.at("multiply_adds");
-      print_line("  {:9.4f} ms {:>14}  {:<32} {}", milliseconds,
-                 work > 0 && milliseconds > 0 ? fmt::format("{:.0f} GOP/s", 2e-6 * work / milliseconds) : "",
-                 step.at("kernel").get<std::string>(), step.at("name").get<std::string>());
+    for (const Json& check : checks) {
+      if (check.at("passed") == true) continue;
+      throw Error(fmt::format(
+          "output '{}' is past the tolerance; set --atol and --rtol to suit the precision, or see `octavo compare`",
+          check.at("name").get<std::string>()));
     }
   }
 };
@@ -102,19 +127,21 @@ struct Bench : EngineFlags {
 
 void add_run(CLI::App& app) {
   const auto state = std::make_shared<Run>();
-  CLI::App& command = *app.add_subcommand("run", "Run an engine once")->callback([state] { state->run(); });
-  state->add_to(command);
-  command.add_option("--save-outputs", state->output_file, "The .npz file to write");
-}
-
-void add_bench(CLI::App& app) {
-  const auto state = std::make_shared<Bench>();
-  CLI::App& command =
-      *app.add_subcommand("bench", "Time an engine, and each of its steps")->callback([state] { state->run(); });
-  state->add_to(command);
-  command.add_option("--seconds", state->options.seconds, "How long to measure")
-      ->check(CLI::Range(0.0, 3600.0))
-      ->capture_default_str();
+  CLI::App& command = *app.add_subcommand("run", "Run an engine or a model, and check its outputs")->callback([state] {
+    state->run();
+  });
+  command.add_option("engine", state->file, "An engine, or an ONNX file to build and run")->required();
+  command.add_option("--save-outputs,--save-results", state->saved_outputs, "A .npz, or Polygraphy's .json");
+  command.add_option("--save-inputs,--save-input-data", state->saved_inputs, "The same");
+  command.add_option("--save-engine", state->flags.options.output, "Keep the engine that is built");
+  command.add_flag("--onnxrt", state->in_onnx_runtime, "Run in ONNX Runtime");
+  command.add_flag("--trt", state->in_octavo, "With that, run in octavo too, and compare");
+  command.add_option("--load-outputs,--load-results", state->earlier_outputs, "Compare with these saved outputs");
+  command.add_flag("--validate", state->validates, "Fail on NaN or infinity in an output");
+  state->tolerances.add_to(command);
+  state->flags.add_to(command);
+  state->common.add_device_flags(command);
+  state->common.add_output_flags(command);
 }
 
 }  // namespace octavo::cli

@@ -41,6 +41,10 @@ void print_warnings(const Json& report) {
     print_line("WARNING: {}", warning.get<std::string>());
 }
 
+void log_warnings(const Json& report) {
+  for (const Json& warning : report.at("warnings")) log_line("warning: " + warning.get<std::string>());
+}
+
 void print_errors(const Json& tensors) {
   for (const Json& tensor : tensors) {
     std::vector<std::string> facts;

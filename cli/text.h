@@ -28,6 +28,8 @@ std::string bytes_text(double bytes);
 void print_report(const Json& report, bool verbose);
 void print_calibration(const Json& report);
 void print_warnings(const Json& report);
+/// The same on standard error.
+void log_warnings(const Json& report);
 /// A line for each output or other tensor that was judged.
 void print_errors(const Json& tensors);
 

@@ -1,7 +1,7 @@
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN octavo native.cc arrays.cc)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN octavo native.cc address_context.cc arrays.cc)
 target_link_libraries(_native PRIVATE octavo)
 
 if(SKBUILD)
@@ -22,4 +22,8 @@ else()
     cmake_path(GET module FILENAME name)
     file(CREATE_LINK "${module}" "${CMAKE_CURRENT_BINARY_DIR}/octavo/${name}" SYMBOLIC)
   endforeach()
+  # As pyproject.toml has it, for torch.compile.
+  set(metadata "${CMAKE_CURRENT_BINARY_DIR}/octavo-${PROJECT_VERSION}.dist-info")
+  file(CONFIGURE OUTPUT "${metadata}/METADATA" CONTENT "Metadata-Version: 2.1\nName: octavo\nVersion: ${PROJECT_VERSION}\n")
+  file(CONFIGURE OUTPUT "${metadata}/entry_points.txt" CONTENT "[torch_dynamo_backends]\noctavo = octavo.torch:backend\n")
 endif()

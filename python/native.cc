@@ -9,6 +9,7 @@
 
 #include <bit>
 
+#include "address_context.h"
 #include "arrays.h"
 #include "octavo/octavo.h"
 
@@ -154,6 +155,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   bind_options(module);
   bind_engine(module);
+  bind_address_context(module);
+  module.def("replace_keeping_old", [](const std::filesystem::path& path, const nb::bytes& bytes) {
+    return replace_keeping_old(path, {bytes.c_str(), bytes.size()});
+  });
   module.def("version", &version);
   module.attr("DEFAULT_MAX_ERROR") = kDefaultMaxError;
   module.def(

@@ -19,6 +19,14 @@ endforeach()
 add_executable(run_engine EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/examples/cpp/run_engine.cc")
 target_link_libraries(run_engine PRIVATE octavo)
 
+set(OCTAVO_LIBTORCH "${Python_SITELIB}/torch")
+if(EXISTS "${OCTAVO_LIBTORCH}")
+  set(OCTAVO_LIBTORCH "${OCTAVO_LIBTORCH}" CACHE PATH "")
+  add_subdirectory("${PROJECT_SOURCE_DIR}/examples/libtorch" libtorch)
+  # Torch's headers take minutes to optimise.
+  target_compile_options(octavo_torch PUBLIC -O0)
+endif()
+
 find_package(GTest REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit_tests ${unit_sources})

@@ -5,5 +5,7 @@
 #include "octavo/compare.h"
 #include "octavo/data.h"
 #include "octavo/engine.h"
+#include "octavo/files.h"
+#include "octavo/polygraphy.h"
 #include "octavo/tensor.h"
 #include "octavo/tools.h"

@@ -20,8 +20,12 @@ struct CacheScales {
 };
 OCTAVO_API CacheScales read_cache(const std::filesystem::path& path);
 
-/// Seeded random inputs, of `shapes` where given and otherwise of the engine's usual shapes.
-OCTAVO_API Tensors random_inputs(const Engine& engine, const Shapes& shapes = {});
+/// The least and greatest value by input name. The empty name stands for all others.
+using ValueRanges = std::map<std::string, std::pair<double, double>>;
+
+/// Random inputs, of `shapes` and `ranges` where given, and otherwise of those that the engine was built for.
+OCTAVO_API Tensors random_inputs(const Engine& engine, const Shapes& shapes = {}, const ValueRanges& ranges = {},
+                                 unsigned seed = 1);
 
 struct BenchmarkOptions {
   double seconds = 2;

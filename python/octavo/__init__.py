@@ -2,7 +2,7 @@
 
 from . import _native
 from ._build import build, compare
-from ._engine import Context, Engine, TensorInfo, load
+from ._engine import Context, Engine, TensorInfo, deserialize, load
 from ._files import Cache, inspect, read_cache
 from ._native import Error
 from ._photos import Preprocess, load_photo
@@ -18,6 +18,7 @@ __all__ = [
     "TensorInfo",
     "build",
     "compare",
+    "deserialize",
     "inspect",
     "load",
     "load_photo",

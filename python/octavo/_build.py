@@ -1,6 +1,7 @@
 """Building engines, and comparing them."""
 
 import enum
+import itertools
 import json
 import os
 import warnings
@@ -18,11 +19,11 @@ Shape = Sequence[int]
 Profile = Mapping[str, Shape | tuple[Shape, Shape, Shape]]
 
 
-def _to_range(name: str, given: Any) -> _native.ShapeRange:
+def corners_of(name: str, given: Any) -> tuple[Shape, Shape, Shape]:
     try:
         corners = [given] * 3 if all(hasattr(size, "__index__") for size in given) else given
         smallest, usual, largest = ([size.__index__() for size in shape] for shape in corners)
-        return _native.ShapeRange(smallest, usual, largest)
+        return smallest, usual, largest
     except (AttributeError, TypeError, ValueError) as error:
         raise Error(f"shapes['{name}'] must be one shape, or (smallest, usual, largest), not {given!r}") from error
 
@@ -31,7 +32,8 @@ def _batch_reader(batches: Iterable[Any]) -> Reader:
     batches = _batches.as_batches(batches)
     if not hasattr(batches, "__iter__") and not hasattr(batches, "__getitem__"):
         raise Error(f"calibration must be an iterable of batches or a path, not {type(batches).__name__}")
-    remaining, end = iter(batches), object()
+    # A loader is not even opened until its data is wanted.
+    remaining, end = itertools.chain(batches), object()
 
     def read(names: list[str]) -> dict[str, Any] | None:
         batch: Any = next(remaining, end)
@@ -85,6 +87,7 @@ def build(
     max_error: float | None = _native.DEFAULT_MAX_ERROR,
     keep_float: str | Sequence[str] = (),
     html: Path | None = None,
+    log: Callable[[str], None] | None = None,
 ) -> Engine:
     """Compiles an ONNX file to an "fp32", "fp16" or "int8" engine.
 
@@ -95,6 +98,7 @@ def build(
     is within `max_error`; None skips that. `keep_float` names layers, with wildcards, that stay in float.
     """
     options = with_device(_native.BuildOptions(), device, threads)
+    options.log = log or options.log
     options.precision = _chosen("precision", _native.Precision, precision)
     reader = _set_samples(options, calibration, preprocess, max_samples)
     if method is not None or percentile is not None:
@@ -103,7 +107,11 @@ def build(
     options.max_error, options.keep_float, options.html = max_error, _as_list(keep_float), html or ""
     options.targets = _as_list(targets)
     profiles = [shapes] if isinstance(shapes, Mapping) else shapes or []
-    options.profiles = [{name: _to_range(name, given) for name, given in each.items()} for each in profiles if each]
+    options.profiles = [
+        {name: _native.ShapeRange(*corners_of(name, given)) for name, given in each.items()}
+        for each in profiles
+        if each
+    ]
     engine = Engine(_native.build(model, options, reader), device, threads)
     for warning in engine.report["warnings"]:
         warnings.warn(warning, stacklevel=2)

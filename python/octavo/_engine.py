@@ -77,6 +77,11 @@ class Engine:
         return self._native.metadata()
 
     @property
+    def profiles(self) -> list[dict[str, list[list[int]]]]:
+        """For each profile, each input's smallest, usual and largest shape."""
+        return [{name: list(ends.values()) for name, ends in profile.items()} for profile in self.report["profiles"]]
+
+    @property
     def report(self) -> dict[str, Any]:
         """`precision`, `int8_share`, `samples`, and `layers` with each one's precision and the reason for it."""
         report: dict[str, Any] = json.loads(self._native.report())
@@ -94,6 +99,10 @@ class Engine:
     def context(self) -> Context:
         return Context(self._native.context())
 
+    def serialize(self) -> bytes:
+        """The bytes of the engine file."""
+        return self._native.serialize()
+
     def save(self, path: Path) -> None:
         self._native.save(path)
 
@@ -108,7 +117,7 @@ class Engine:
         self._native.export_tensorrt_cache(path, max_error)
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[Any, ...]]:
-        return _deserialize, (self._native.serialize(), *self._asked_for)
+        return deserialize, (self._native.serialize(), *self._asked_for)
 
     def __repr__(self) -> str:
         return f"<octavo.Engine {self.report['precision']} on {self.device}>"
@@ -127,5 +136,6 @@ def load(path: Path, device: str | None = None, threads: int | None = None) -> E
     return Engine(_native.load(path, with_device(_native.LoadOptions(), device, threads)), device, threads)
 
 
-def _deserialize(data: bytes, device: str | None, threads: int | None) -> Engine:
+def deserialize(data: bytes, device: str | None = None, threads: int | None = None) -> Engine:
+    """The same, from the bytes of an engine file."""
     return Engine(_native.deserialize(data, with_device(_native.LoadOptions(), device, threads)), device, threads)

@@ -13,7 +13,7 @@ struct EmbeddedFile {
 
 /// The files of cuda/kernels, and the headers of ir that they include.
 std::span<const EmbeddedFile> kernel_files();
-/// python/octavo/_batches.py
+/// _batches.py and _onnx_runtime.py, of python/octavo.
 std::span<const EmbeddedFile> loader_files();
 /// compare/page.html
 std::span<const EmbeddedFile> page_files();

@@ -5,7 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "octavo/files.h"
 
 namespace octavo {
 
@@ -19,14 +20,8 @@ std::string read_file(const fs::path& path, std::uint64_t offset = 0, std::uint6
 /// Replaces the file whole, or leaves it as it was.
 void write_file(const fs::path& path, std::string_view bytes);
 
-/// The same, but a different file at the path is first saved as NAME.old or NAME.oldN, which is returned.
-std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_view bytes);
-
 /// Fails now if `write_file` would fail for want of a folder or permission.
 void check_writable(const fs::path& path);
-
-/// The same for each output that is not empty, and also if it is another output or one of `inputs`.
-void check_outputs(const std::vector<fs::path>& outputs, std::vector<fs::path> inputs);
 
 /// Whether `relative`, taken from the folder of `peer` with links followed, stays under that folder, or under the one
 /// that `peer` itself links into, as in the caches of model hubs.

@@ -55,6 +55,19 @@ void Child::wait() {
   process_ = 0;
 }
 
+TemporaryFolder::TemporaryFolder()
+    : path([] {
+        std::string name = std::filesystem::temp_directory_path() / "octavo-XXXXXX";
+        if (mkdtemp(name.data()) == nullptr)
+          fail("cannot make the folder {}; set TMPDIR to one that is writable", name);
+        return name;
+      }()) {}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
 std::string users_python() {
   if (std::string chosen = environment("OCTAVO_PYTHON"); !chosen.empty()) return chosen;
   std::error_code ignored;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,17 @@ class Child {
 
  private:
   int process_ = 0, pipe_ = -1;
+};
+
+/// A private folder, which is removed with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path path;
 };
 
 /// $OCTAVO_PYTHON, or that of the virtual environment that this program is installed in, or python3 on the PATH.

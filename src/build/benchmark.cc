@@ -31,20 +31,26 @@ double percentile(const std::vector<double>& sorted, int percent) {
 
 }  // namespace
 
-Tensors random_inputs(const Engine& engine, const Shapes& shapes) {
+Tensors random_inputs(const Engine& engine, const Shapes& shapes, const ValueRanges& ranges, unsigned seed) {
   Shapes all = shapes;
   if (!shapes.contains("")) all.merge(engine.usual_shapes());
-  const Json ranges = Json::parse(engine.report()).value("input_ranges", Json::object());
+  for (const auto& entry : ranges) {
+    if (!entry.first.empty() && std::ranges::count(engine.inputs(), entry.first, &TensorInfo::name) == 0)
+      fail("there is a range of values for '{}', which is no input of the model", entry.first);
+  }
+  const Json seen = Json::parse(engine.report()).value("input_ranges", Json::object());
   for (const TensorInfo& info : engine.inputs()) {
     if (engine::is_fixed(info) && !shapes.contains("")) all.try_emplace(info.name, info.shape);
     if (!all.contains(info.name) && !all.contains(""))
       fail("input '{}' has the dynamic shape {}; give a size with --input-shapes", info.name, format_shape(info.shape));
   }
-  std::mt19937 generator;  // the same inputs every time
+  std::mt19937 generator(seed);
   Tensors inputs;
   for (const Shape& shape : engine::in_order(engine.inputs(), all)) {
     const TensorInfo& info = engine.inputs()[inputs.size()];
-    const Json range = ranges.value(info.name, Json{{"min", 0}, {"max", is_float(info.dtype) ? 1 : 2}});
+    Json range = seen.value(info.name, Json{{"min", 0}, {"max", is_float(info.dtype) ? 1 : 2}});
+    if (const auto given = ranges.find(ranges.contains(info.name) ? info.name : ""); given != ranges.end())
+      range = {{"min", given->second.first}, {"max", given->second.second + (is_float(info.dtype) ? 0 : 1)}};
     std::uniform_real_distribution<double> distribution(range.at("min"), range.at("max"));
     const Tensor tensor(info.dtype, shape);
     visit(info.dtype, [&]<class T>(T) {

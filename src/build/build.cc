@@ -188,6 +188,7 @@ Engine build(const fs::path& path, const BuildOptions& options) {
     float_reasons = keep_in_fp32(file, options);
   } else if (calibrates) {
     float_reasons = adopt(file, calibration.quantize());
+    file.report["warnings"] = calibration.warnings();
   }
 
   if (const std::vector<TensorInfo> inputs = model::inputs_of(file.model); file.usual_shapes.size() == inputs.size()) {

@@ -70,6 +70,8 @@ void Calibration::log(const std::string& line) const {
   if (options_.log) options_.log(line);
 }
 
+void Calibration::warn(const std::string& line) { log(warnings_.emplace_back(line)); }
+
 Cache Calibration::calibrate() {
   Json recorded_recipe;
   if (!options_.images.empty() && !options_.preprocess && is_file(cache_path_) &&
@@ -152,18 +154,18 @@ Quantized Calibration::from_tensorrt_cache() const {
   return within(cache_path_, [&] { return quantize::quantize(model_, cache, usual_shapes_, asked_in_float_); });
 }
 
-std::optional<Quantized> Calibration::from_tensorrt_cache_if_right(const Trials& trials) const {
+std::optional<Quantized> Calibration::from_tensorrt_cache_if_right(const Trials& trials) {
   std::optional<Quantized> quantized;
   try {
     quantized = from_tensorrt_cache();
   } catch (const Error& error) {
-    log(fmt::format("calibrating afresh: {}", error.what()));
+    warn(fmt::format("calibrating afresh: {}", error.what()));
   }
   if (!quantized || !options_.max_error) return quantized;
   const quantize::Judge::Meters meters = trials.measure(quantized->model);
   if (const double error = quantize::worst_error(meters); error > *options_.max_error) {
-    log(fmt::format("calibrating afresh: TensorRT's cache {} gives an error of {:.3g}, over the budget of {}",
-                    cache_path_, error, *options_.max_error));
+    warn(fmt::format("calibrating afresh: TensorRT's cache {} gives an error of {:.3g}, over the budget of {}",
+                     cache_path_, error, *options_.max_error));
     return std::nullopt;
   }
   quantized->summary.update({{"unchecked", false}, {"accuracy", accuracy_of(meters, trials, *options_.max_error)}});
@@ -177,7 +179,7 @@ Quantized Calibration::for_other_weights(Cache cache) {
       "the cache {} was made with other weights, so each tensor takes twice its whole range, {}; calibrate again for "
       "the best result",
       cache_path_, options_.max_error ? "checked only on the example inputs" : "unchecked");
-  log(news);
+  warn(news);
   for (auto& [site, ranges] : cache.ranges) {
     if (ranges.lowest.empty()) continue;
     ranges = {std::vector(ranges.lowest.size(), kHeadroom * std::ranges::min(ranges.lowest)),
@@ -187,9 +189,7 @@ Quantized Calibration::for_other_weights(Cache cache) {
   cache.accuracy = {};
   calibrate();
   hold_to_budget(cache, trials_for(cache));
-  Quantized quantized = within(cache_path_, [&] { return quantize::quantize(model_, cache); });
-  quantized.summary["warnings"] = Json::array({news});
-  return quantized;
+  return within(cache_path_, [&] { return quantize::quantize(model_, cache); });
 }
 
 Quantized Calibration::from_own_cache() {
@@ -224,7 +224,7 @@ Quantized Calibration::quantize() {
     return quantize::holds_tensorrt_cache(cache_path_) ? from_tensorrt_cache() : from_own_cache();
   }
   if (!is_file(cache_path_)) {
-    log(fmt::format("calibrating: the cache {} does not exist yet", cache_path_));
+    warn(fmt::format("calibrating: the cache {} does not exist yet", cache_path_));
     return from_data(false);
   }
   if (quantize::holds_tensorrt_cache(cache_path_)) return from_data(true);
@@ -234,7 +234,7 @@ Quantized Calibration::quantize() {
     return quantized;
   } catch (const Error& error) {
     const std::string_view reason = error.what();
-    log(fmt::format("calibrating afresh: {}", reason.substr(0, reason.rfind(';'))));
+    warn(fmt::format("calibrating afresh: {}", reason.substr(0, reason.rfind(';'))));
   }
   return from_data(false);
 }

@@ -22,17 +22,20 @@ class Calibration {
 
   /// The samples that the budget was judged on, or would be; none if no data was read.
   const std::vector<quantize::Run>& kept() const { return kept_; }
+  /// Why a cache was not used as it stood.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   quantize::Cache calibrate();
   quantize::Trials trials_for(const quantize::Cache& cache) const;
   void hold_to_budget(quantize::Cache& cache, const quantize::Trials& trials) const;
   quantize::Quantized from_data(bool tries_tensorrt_cache);
-  std::optional<quantize::Quantized> from_tensorrt_cache_if_right(const quantize::Trials& trials) const;
+  std::optional<quantize::Quantized> from_tensorrt_cache_if_right(const quantize::Trials& trials);
   quantize::Quantized from_tensorrt_cache() const;
   quantize::Quantized from_own_cache();
   quantize::Quantized for_other_weights(quantize::Cache cache);
   void log(const std::string& line) const;
+  void warn(const std::string& line);
 
   const onnx::ModelProto& model_;
   const Shapes& usual_shapes_;
@@ -42,6 +45,7 @@ class Calibration {
   std::string cache_path_;
   quantize::FloatLayers asked_in_float_;
   std::vector<quantize::Run> kept_;
+  std::vector<std::string> warnings_;
   std::function<void()> check_for_cancel_;
 };
 

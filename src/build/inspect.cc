@@ -49,6 +49,10 @@ Json inspect_model(const onnx::ModelProto& model) {
                {"opset", model::opset_of(model)},
                {"parameters", parameters},
                {"operators", operators}};
+  for (const onnx::NodeProto& node : model.graph().node()) {
+    json["nodes"].push_back(
+        {{"name", node.name()}, {"op", node.op_type()}, {"inputs", node.input()}, {"outputs", node.output()}});
+  }
   try {
     json.update(describe(model));
     model::normalise(model, lower::is_supported);

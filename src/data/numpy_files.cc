@@ -72,18 +72,6 @@ Tensor parse_array(std::string_view bytes) {
   return header.column_major ? transposed(tensor, order) : tensor;
 }
 
-std::string format_array(const Tensor& tensor) {
-  if (tensor.device().is_cuda()) fail("cannot save a tensor that is on the GPU; copy it to the host first");
-  std::string text =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  size_of(tensor.dtype()) == 1 ? '|' : '<', kCodes.at(static_cast<std::size_t>(tensor.dtype())),
-                  fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
-  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
-  text += '\n';
-  return fmt::format("{}{:c}{:c}{:c}{:c}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256),
-                     static_cast<char>(text.size() / 256), text, bytes_of(tensor));
-}
-
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
 
@@ -133,7 +121,7 @@ std::string format_archive(const Tensors& tensors) {
   std::vector<std::string> arrays;
   arrays.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) {
-    const std::string& array = arrays.emplace_back(format_array(tensor));
+    const std::string& array = arrays.emplace_back(data::format_array(tensor));
     zip_source_t* source = zip_source_buffer(archive.get(), array.data(), array.size(), 0);
     const zip_int64_t index = zip_file_add(
         archive.get(), fmt::format("{}{}", name.empty() ? "arr_0" : name, kSuffix).c_str(), source, ZIP_FL_ENC_GUESS);
@@ -156,6 +144,18 @@ std::string format_archive(const Tensors& tensors) {
 
 }  // namespace
 
+std::string data::format_array(const Tensor& tensor) {
+  if (tensor.device().is_cuda()) fail("cannot save a tensor that is on the GPU; copy it to the host first");
+  std::string text =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(tensor.dtype()) == 1 ? '|' : '<', kCodes.at(static_cast<std::size_t>(tensor.dtype())),
+                  fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
+  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
+  text += '\n';
+  return fmt::format("{}{:c}{:c}{:c}{:c}{}{}", kMagic, '\1', '\0', static_cast<char>(text.size() % 256),
+                     static_cast<char>(text.size() / 256), text, bytes_of(tensor));
+}
+
 Tensors data::parse_numpy(std::string_view bytes) {
   return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}};
 }
@@ -177,7 +177,7 @@ void save_tensors(const fs::path& path, const Tensors& tensors) {
   const bool single = path.extension() == kSuffix;
   if (single && tensors.size() != 1)
     fail("{} can hold one array, but there are {}; use a .npz", path.string(), tensors.size());
-  write_file(path, single ? format_array(tensors.begin()->second) : format_archive(tensors));
+  write_file(path, single ? data::format_array(tensors.begin()->second) : format_archive(tensors));
 }
 
 }  // namespace octavo

@@ -45,6 +45,7 @@ bool EngineState::expects(const std::vector<Shape>& shapes) const {
 
 Json EngineState::report() {
   Json report = file.report;
+  report["profiles"] = engine::to_json(file.profiles);
   const std::scoped_lock lock(plans_mutex_);
   if (!report.contains("multiply_adds") && plans_.latest() != nullptr)
     engine::describe_layers(report, plans_.latest()->layers);

@@ -24,7 +24,10 @@ class SchemeFinder {
     for (int i = 0; i < graph_.node_size(); ++i) {
       const NodeProto& node = graph_.node(i);
       int depth = kStatic;
-      for (const std::string& name : model::values_read_by(node)) depth = std::max(depth, depth_of(name));
+      for (const std::string& name : model::values_read_by(node)) {
+        depth = std::max(depth, depth_of(name));
+        ++readers_[name];
+      }
       for (const std::string& name : node.output()) {
         producer_[name] = i;
         depth_[name] = depth != kStatic && is_product(node) ? depth + 1 : depth;
@@ -34,15 +37,16 @@ class SchemeFinder {
 
   Scheme find() {
     const std::vector<bool> feeds_product = reaching([&](int i) { return is_product(graph_.node(i)); });
+    for (const lower::Layer& layer : lowered_.layers)
+      scheme_.multiply_adds += work_[layer.output] = layer.multiply_adds.sample();
+    for (int i = 0; i < lowered_.end; ++i) {
+      if (graph_.node(i).op_type() == "Sigmoid" && !feeds_product[i]) find_small_head(graph_.node(i));
+    }
     for (int i = 0; i < lowered_.end; ++i) {
       if (!is_product(graph_.node(i))) continue;
       if (std::string reason = add_layer(i, !feeds_product[i]); !reason.empty())
         scheme_.float_reasons[graph_.node(i).output(0)] = std::move(reason);
     }
-    std::unordered_map<std::string, int64_t> work;
-    for (const lower::Layer& layer : lowered_.layers)
-      scheme_.multiply_adds += work[layer.output] = layer.multiply_adds.sample();
-    for (WeightedLayer& layer : scheme_.layers) layer.multiply_adds = work[layer.output];
     scheme_.feeds_int8 = reaching([&](int i) { return in_int8_.contains(i); });
     for (int i = 0; i < graph_.node_size(); ++i) {
       if (scheme_.feeds_int8[i] && graph_.node(i).op_type() == "Add") add_shortcut(graph_.node(i));
@@ -99,6 +103,23 @@ class SchemeFinder {
     for (auto& [site, tensor] : scheme_.carried) tensor.is_decisive |= decisive.contains(site.tensor);
   }
 
+  // Linear layers that serve only a final Sigmoid, as DETR's boxes have. It spans a whole image, so they need more
+  // than 8 bits, and they cost next to nothing.
+  void find_small_head(const NodeProto& sigmoid) {
+    constexpr int64_t kMostOneIn = 200;
+    std::set<std::string> layers;
+    int64_t work = 0;
+    for (std::vector<std::string> waiting = {sigmoid.input(0)}; !waiting.empty();) {
+      const std::string name = std::move(waiting.back());
+      waiting.pop_back();
+      const NodeProto* node = producer(name);
+      if (node == nullptr || readers_[name] > 1 || is_one_of(*node, {"Conv", "ConvTranspose"})) continue;
+      if (is_product(*node) && layers.insert(name).second) work += work_[name];
+      std::ranges::move(model::values_read_by(*node), std::back_inserter(waiting));
+    }
+    if (work * kMostOneIn <= scheme_.multiply_adds) in_small_heads_.merge(layers);
+  }
+
   bool comes_from_softmax(const std::string& name) const {
     const NodeProto* node = producer(name);
     while (node != nullptr && is_one_of(*node, {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}))
@@ -120,7 +141,8 @@ class SchemeFinder {
     }
     if (input.rank() > 1 && product(std::span(input.shape).subspan(1)) == 1)
       return "its input is one number per sample, such as a setting";
-    if (is_last && comes_from_softmax(node.input(0))) return "it is part of the decoding tail";
+    if ((is_last && comes_from_softmax(node.input(0))) || in_small_heads_.contains(node.output(0)))
+      return "it is part of the decoding tail";
     if (!std::ranges::all_of(elements_of<float>(*weights), [](float weight) { return std::isfinite(weight); }))
       return "its weights are not finite";
 
@@ -134,6 +156,7 @@ class SchemeFinder {
         (node.op_type() == "ConvTranspose" && layer.groups > 1) || !input.shape[layer.input.axis].is_constant()) {
       return "its form has no INT8 kernel";
     }
+    layer.multiply_adds = work_[layer.output];
     if (in_float_.contains(layer.output)) return in_float_.at(layer.output);
     if (std::string reason = carry(layer.input); !reason.empty()) return reason;
     in_int8_.insert(number);
@@ -239,7 +262,9 @@ class SchemeFinder {
   lower::Lowered lowered_;
   const FloatLayers& in_float_;
   const Objection& objection_;
-  std::unordered_map<std::string, int> producer_, depth_;
+  std::unordered_map<std::string, int> producer_, depth_, readers_;
+  std::unordered_map<std::string, int64_t> work_;
+  std::set<std::string> in_small_heads_;
   std::set<int> in_int8_;
   Scheme scheme_;
 };

@@ -128,6 +128,15 @@ void offer_balanced(const std::vector<Source>& channels, const std::vector<doubl
   }
 }
 
+// Channels with the very same least value rest on it, as after a ReLU and a shift. It must fall on a step, or a large
+// share of the values would all err one way.
+double on_the_floor(double scale, const Ranges& ranges, int64_t channel) {
+  const float floor = ranges.lowest[channel];
+  const std::size_t neighbour = (channel + 1) % ranges.lowest.size();
+  const double steps = std::floor(-floor / scale);
+  return steps >= 2 && ranges.lowest[neighbour] == floor ? -floor / steps : scale;
+}
+
 }  // namespace
 
 std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ranges>& ranges, int64_t samples) {
@@ -160,7 +169,8 @@ std::map<Site, Steps> choose_steps(const Scheme& scheme, const std::map<Site, Ra
     Steps& steps = all[site];
     for (const auto& [source, channel] : tensor.channels) {
       const bool is_balanced = balanced.contains(source) && std::isfinite(balanced.at(source)[channel]);
-      steps.scales.push_back(static_cast<float>((is_balanced ? balanced : tight).at(source)[channel]));
+      const double scale = (is_balanced ? balanced : tight).at(source)[channel];
+      steps.scales.push_back(static_cast<float>(on_the_floor(scale, ranges.at(source), channel)));
       if (const std::vector<float>& mean = ranges.at(source).mean; !mean.empty()) steps.means.push_back(mean[channel]);
       steps.dtype = zeros.at(source) == kSignedZero ? DType::Int8 : DType::UInt8;
       steps.zero_point = zeros.at(source) % kSignedZero == 0 ? 0 : zeros.at(source);

@@ -8,6 +8,8 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -20,7 +22,7 @@ using octavo::cuda::Status;
 
 namespace {
 
-constexpr Status kInvalid = 1, kBadImage = 200, kNoContext = 201;
+constexpr Status kInvalid = 1, kBadImage = 200, kNoContext = 201, kForeignHandle = 400;
 constexpr int kMostSharedBytes = 227 << 10;
 
 struct Module {
@@ -50,13 +52,21 @@ struct Launch {
 using Graph = std::vector<Launch>;
 using Event = std::chrono::steady_clock::time_point;
 
-struct Stream {
-  Graph* recording = nullptr;
-  Handle last_node = nullptr;  // a node's handle is its position plus one
+struct Allocation {
+  std::size_t bytes;
+  Handle context;
 };
 
 int primary_context = 0;
 thread_local std::vector<Handle> contexts;
+std::mutex allocations_mutex;
+std::map<std::uintptr_t, Allocation> allocations;
+
+struct Stream {
+  Handle context = contexts.empty() ? nullptr : contexts.back();
+  Graph* recording = nullptr;
+  Handle last_node = nullptr;  // a node's handle is its position plus one
+};
 
 template <class T>
 Status create(Handle* handle, T value) {
@@ -125,10 +135,16 @@ Status cuCtxPopCurrent_v2(Handle* context) {
 }
 
 Status cuMemAlloc_v2(void** address, std::size_t bytes) {
-  return contexts.empty() ? kNoContext : give(address, twin::allocate_guarded(bytes, 16));
+  if (contexts.empty()) return kNoContext;
+  const std::scoped_lock lock(allocations_mutex);
+  allocations[reinterpret_cast<std::uintptr_t>(*address = twin::allocate_guarded(bytes, 16))] = {bytes,
+                                                                                                 contexts.back()};
+  return 0;
 }
 
 Status cuMemFree_v2(void* address) {
+  const std::scoped_lock lock(allocations_mutex);
+  allocations.erase(reinterpret_cast<std::uintptr_t>(address));
   twin::free_guarded(address);
   return 0;
 }
@@ -162,6 +178,7 @@ Status cuLaunchKernelEx(const LaunchConfig* config, Handle function, void** para
     return kInvalid;
   launch.set_parameter(parameters[0]);
   auto* stream = static_cast<Stream*>(config->stream);
+  if (stream != nullptr && stream->context != contexts.back()) return kForeignHandle;
   if (stream == nullptr || stream->recording == nullptr) {
     launch.run();
     return 0;
@@ -235,6 +252,24 @@ Status cuTensorMapEncodeIm2col(void* map, int, unsigned, void* base, const std::
                  wide(strides[0]), lower[0], lower[1], upper[0], upper[1], static_cast<int>(steps[1]),
                  static_cast<int>(steps[2]), static_cast<int>(depth), static_cast<int>(rows)},
                 swizzle);
+}
+
+// What the TensorRT front end and its tests call besides.
+
+Status cuCtxCreate_v2(Handle* context, unsigned, int) { return cuCtxPushCurrent_v2(*context = new int); }
+Status cuCtxSynchronize() { return cuStreamSynchronize(nullptr); }
+Status cuStreamGetCtx(Handle stream, Handle* context) { return give(context, static_cast<Stream*>(stream)->context); }
+Status cuMemcpy(void* to, const void* from, std::size_t bytes) { return cuMemcpyAsync(to, from, bytes, nullptr); }
+
+Status cuPointerGetAttribute(std::uint64_t* value, int which, std::uintptr_t address) {
+  const std::scoped_lock lock(allocations_mutex);
+  auto found = allocations.upper_bound(address);
+  if (found == allocations.begin() || address - (--found)->first >= found->second.bytes) return kInvalid;
+  const std::map<int, std::uint64_t> known = {{1, reinterpret_cast<std::uintptr_t>(found->second.context)},
+                                              {9, 0},
+                                              {11, found->first},
+                                              {12, found->second.bytes}};
+  return known.contains(which) ? give(value, known.at(which)) : kInvalid;
 }
 
 }  // extern "C"
