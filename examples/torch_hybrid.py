@@ -1,4 +1,4 @@
-"""Compiles submodules one by one, puts them under control flow that depends on data, and saves the whole as a script."""
+"""Compiles submodules one by one, puts them under control flow that depends on data, and saves it as a script."""
 
 import sys
 

@@ -133,6 +133,20 @@ def test_a_loud_output_cannot_hide_a_quiet_one(tmp_path):
     assert_close(octavo.build(model, "int8", calibration=[SAMPLES]).run(UNSEEN), onnx_runtime(model, UNSEEN), 22)
 
 
+def test_a_faint_feature_among_many_is_not_judged_apart(tmp_path):
+    g = graphs.Graph()
+    x = graphs.trunk(g)
+    model = g.save(tmp_path / "m.onnx", g.Concat(g.conv(x, 32, 127), g.Mul(graphs.fragile(g, x, 1), 1e-9), axis=1))
+    assert octavo.build(model, "int8", calibration=[SAMPLES]).report["int8_share"] == 1
+
+
+def test_a_model_that_is_partly_quantized_already(tmp_path):
+    g = graphs.Graph()
+    offsets = g.DequantizeLinear(np.uint8([100, 140]).repeat(16).reshape(32, 1, 1), np.float32(0.01), np.uint8(120))
+    model = g.save(tmp_path / "m.onnx", g.conv(g.Add(graphs.trunk(g), offsets), 32, 8))
+    assert kept_decibels(octavo.build(model, "int8", calibration=[SAMPLES]), model) > 25
+
+
 def test_rare_strong_logits_are_not_clipped(tmp_path):
     g = graphs.Graph()
     logits = g.Conv(g.input("x", ["n", 4, 100, 100]), np.eye(4, dtype="f").reshape(4, 4, 1, 1), np.full(4, -8, "f"))

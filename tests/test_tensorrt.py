@@ -1,4 +1,4 @@
-"""Scripts for TensorRT, with only their imports changed. Addresses are the host's; test_tensorrt_cuda.py has the GPU's."""
+"""Scripts for TensorRT, with only their imports changed. test_tensorrt_cuda.py has addresses on the GPU."""
 
 import ctypes
 import importlib
@@ -232,11 +232,11 @@ def test_what_is_lacking_says_so(model):
         script.build()
 
     script = Script(model)
-    assert not hasattr(script.builder, "build_cuda_engine")
+    assert not hasattr(script.builder, "get_plugin_registry")
     for work, message in (
         (lambda: trt.get_plugin_registry(), "any plugins; export"),
         (lambda: script.network.add_convolution_nd, "layer by layer; put the layer"),
-        (lambda: setattr(script.builder, "int8_mode", True), "does not have Builder.int8_mode"),
+        (lambda: setattr(script.config, "algorithm_selector", 1), "not have IBuilderConfig.algorithm_selector"),
         (lambda: build_with(lambda config: config.set_flag(trt.BuilderFlag.REFIT)), "REFIT; build again"),
         (lambda: build_with(lambda config: config.set_flag(trt.BuilderFlag.INT8)), "needs config.int8_calibrator"),
         (lambda: build_with(lambda config: setattr(config, "default_device_type", trt.DeviceType.DLA)), "GPU_FALLBACK"),

@@ -27,7 +27,8 @@ def main(folder):
     model = g.save(folder / "m.onnx", g.conv(g.input("x", [4, 8, 6, 6]), 8, 8))
 
     def made_by(function, *arguments):
-        assert function(ctypes.byref(handle := ctypes.c_void_p()), *arguments) == 0
+        handle = ctypes.c_void_p()
+        assert function(ctypes.byref(handle), *arguments) == 0
         return handle
 
     def on_gpu(array):

@@ -137,6 +137,11 @@ def test_partitions_are_calibrated_on_what_reaches_them(tmp_path, caplog):
     for twin in (pickle.loads(pickle.dumps(ours)), torch.jit.script(ours)):
         assert torch.equal(twin(x), ours(x))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c", "c.1"]
+    again = octavo.torch.compile(model, x, "int8", keep_float="after.2", **options)
+    assert [[layer["precision"] for layer in each["layers"]] for each in again.report["engines"]] == [
+        ["int8", "int8"],
+        ["int8", "fp32"],
+    ]
 
 
 @pytest.mark.parametrize(

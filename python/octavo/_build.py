@@ -65,7 +65,7 @@ def _chosen(what: str, choices: type[Choice], name: str) -> Choice:
     return choices[name]
 
 
-def _as_list(given: str | Sequence[str]) -> list[str]:
+def as_list(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
@@ -104,8 +104,8 @@ def build(
     if method is not None or percentile is not None:
         options.set_method(method or "percentile", percentile)
     options.cache, options.cache_use = cache or "", _chosen("cache_use", _native.CacheUse, cache_use)
-    options.max_error, options.keep_float, options.html = max_error, _as_list(keep_float), html or ""
-    options.targets = _as_list(targets)
+    options.max_error, options.keep_float, options.html = max_error, as_list(keep_float), html or ""
+    options.targets = as_list(targets)
     profiles = [shapes] if isinstance(shapes, Mapping) else shapes or []
     options.profiles = [
         {name: _native.ShapeRange(*corners_of(name, given)) for name, given in each.items()}

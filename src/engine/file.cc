@@ -24,6 +24,11 @@ struct Header {
 
 [[noreturn]] void fail_damaged() { fail("the engine is damaged; copy or build it again"); }
 
+// Ultralytics puts the length of some JSON, and that JSON, before an engine.
+bool has_json_prefix(std::string_view bytes) {
+  return bytes.size() > 6 && bytes[3] == 0 && bytes.substr(4, 2) == "{\"";
+}
+
 void refuse_foreign(std::string_view bytes) {
   if (bytes.starts_with("ftrt") || bytes.starts_with("ptrt")) {
     fail(
@@ -80,7 +85,7 @@ Json to_json(const std::vector<Profile>& profiles) {
 
 bool is_engine(std::string_view first_bytes) {
   return first_bytes.starts_with(kMagic.substr(0, 4)) || first_bytes.starts_with("ftrt") ||
-         first_bytes.starts_with("ptrt");
+         first_bytes.starts_with("ptrt") || has_json_prefix(first_bytes);
 }
 
 std::string serialize(const EngineFile& file) {
@@ -118,6 +123,10 @@ std::string serialize(const EngineFile& file) {
 }
 
 EngineFile parse(std::string_view bytes) {
+  if (std::uint32_t length = 0; has_json_prefix(bytes)) {
+    std::memcpy(&length, bytes.data(), sizeof length);
+    bytes.remove_prefix(std::min(sizeof length + length, bytes.size()));
+  }
   if (!kMagic.starts_with(bytes.substr(0, kMagic.size()))) refuse_foreign(bytes);
   Header header{};
   std::memcpy(&header, bytes.data(), std::min(sizeof header, bytes.size()));

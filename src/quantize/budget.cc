@@ -8,8 +8,8 @@ namespace {
 constexpr int kMostSplits = 32, kMostReturns = 6;
 // Layers that take less of the time are not worth a trial.
 constexpr double kNegligibleShare = 0.005;
-// A value that passes through memory takes as long as this many multiply-adds.
-constexpr double kCostOfAValue = 32;
+// A value that passes through memory costs as much more in float as this many multiply-adds.
+constexpr double kCostOfAValue = 8;
 
 struct Group {
   std::span<const WeightedLayer> layers;

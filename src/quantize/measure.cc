@@ -112,8 +112,10 @@ std::vector<ErrorMeter::Part> ErrorMeter::parts_along(const Axis& axis) const {
     const auto stays = [&](float last, float next) { return last < 0 || next * kGap >= last; };
     for (; end == first || (end < order.size() && stays(scale_of(order[end - 1]), scale_of(order[end]))); ++end)
       group.merge(channels[order[end]]);
-    // A few channels that are mostly 0 are features that seldom fire, and no quantity of their own.
-    const bool is_dormant = group.peak() == 0 || (2 * group.zeros > group.count && 10 * (end - first) < order.size());
+    // A few channels that are mostly 0, or a very few that are faint, are idle features and no quantity of their own.
+    const std::size_t one_in = order.size() / (end - first);
+    const bool is_dormant = group.peak() == 0 || (2 * group.zeros > group.count && one_in > 10) ||
+                            (!are_probabilities(group) && one_in > 50);
     if (parts.empty() || (!is_dormant && group.count >= kFewestValues && sums.back().count >= kFewestValues)) {
       parts.push_back({axis.number, {}});
       sums.emplace_back();

@@ -5,6 +5,7 @@ import inspect
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from types import GenericAlias
 from typing import Any
 
 import torch
@@ -96,7 +97,11 @@ class Call:
 def _picked(example: Any, given: Any) -> list[Any]:
     children = children_of(example)
     if children is None:
-        return [given] if isinstance(example, torch.Tensor) else []
+        if not isinstance(example, torch.Tensor):
+            return []
+        # A loader stacks items that may already be batches.
+        is_stacked_twice = example.dim() > 1 and getattr(given, "ndim", 0) == example.dim() + 1
+        return [given.reshape(-1, *given.shape[2:]) if is_stacked_twice else given]
     return [leaf for key, child in children if tensors_in(child) for leaf in _picked(child, given[key])]
 
 
@@ -112,7 +117,7 @@ class Flat(nn.Module):
 
 
 class Expect(nn.Module):
-    """Refuses an argument that differs from the example in what was compiled in: a constant, or a container's length."""
+    """Refuses an argument that differs from the example in what was compiled in: a constant, or a length."""
 
     def __init__(self, name: str, example: Any) -> None:
         super().__init__()
@@ -166,12 +171,12 @@ def _annotation(value: Any) -> Any:
         return torch.Tensor if isinstance(value, torch.Tensor) else type(value) if type(value) in SCALARS else Any
     types = [_annotation(child) for _, child in children]
     if isinstance(value, tuple):
-        return operator.getitem(tuple, tuple(types)) if types else Any
+        return GenericAlias(tuple, tuple(types)) if types else Any
     if len(set(types)) != 1:
         return Any
     if isinstance(value, list):
-        return operator.getitem(list, types[0])
-    return operator.getitem(dict, (_annotation(children[0][0]), types[0]))
+        return GenericAlias(list, types[0])
+    return GenericAlias(dict, (_annotation(children[0][0]), types[0]))
 
 
 def check_is_plain(value: Any, role: str) -> None:
@@ -214,7 +219,7 @@ def with_signature(body: fx.GraphModule, call: Call, result: Any) -> fx.GraphMod
     for node, (name, value) in zip(nodes, call.arguments.items(), strict=True):
         take_apart(node, value, name)
     given = dict(zip(body.graph.find_nodes(op="placeholder"), inputs, strict=True))
-    outputs: Any = with_tensors(_plain(result), graph.graph_copy(body.graph, given))  # type: ignore[arg-type]
+    outputs: Any = with_tensors(_plain(result), graph.graph_copy(body.graph, given))
     if pytree.tree_structure(result) != pytree.tree_structure(_plain(result)):
         outputs = through(Restore(result), outputs)
     graph.output(outputs)

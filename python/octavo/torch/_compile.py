@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from .._build import Profile, build, corners_of
+from .._build import Profile, as_list, build, corners_of
 from .._engine import Engine
 from .._native import Error
 from . import _export, _feeding
@@ -102,6 +102,22 @@ def _build_part(part: Pending, batches: Iterable[Any] | None, options: dict[str,
         raise Error(str(error).removeprefix(f"{part.model}: ")) from None
 
 
+def _patterns_by_part(parts: list[Pending], keep_float: str | Sequence[str]) -> list[list[str]]:
+    """A pattern need match in only one of the parts."""
+    by_part: list[list[str]] = [[] for _ in parts]
+    for pattern in as_list(keep_float):
+        errors = []
+        for part, patterns in zip(parts, by_part, strict=True):
+            try:
+                build(part.model, device="cpu", keep_float=pattern)
+                patterns.append(pattern)
+            except Error as error:
+                errors.append(error)
+        if errors and len(errors) == len(parts):
+            raise errors[0]
+    return by_part
+
+
 def _numbered(path: Any, number: int) -> Any:
     return f"{os.fspath(path)}.{number}" if path and number > 0 else path
 
@@ -119,13 +135,13 @@ def _build_engines(
     batches = calibration if calibration is None or is_path else _feeding.batches_of(calibration, call)
     spool = _feeding.Spool(lambda tensors: call.holding(tensors).on(module), inputs, parts, batches)
 
-    engines = []
+    engines, patterns = [], [] if is_whole else _patterns_by_part(parts, options.get("keep_float", ()))
     for number, part in enumerate(parts):
         own = options | {key: _numbered(options.get(key), number) for key in ("cache", "html")}
         if is_whole:
             engines.append(_build_part(part, batches, own))
             continue
-        own |= {"shapes": None, "max_samples": None, "keep_float": ()}
+        own |= {"shapes": None, "max_samples": None, "keep_float": patterns[number]}
         try:
             reaching = None if batches is None else spool.reaching(part, options.get("max_samples"))
             engines.append(_build_part(part, reaching, own))

@@ -32,8 +32,10 @@ class Inputs:
     @property
     def for_tracing(self) -> tuple[torch.Tensor, ...]:
         """An exporter takes a size of 1 for a constant."""
-        sizes = lambda x, axes: [max(size, 2) if axis in axes else size for axis, size in enumerate(x.shape)]  # noqa: E731
-        return tuple(resized(x, sizes(x, axes)) for x, axes in zip(self.examples[0], self.dynamic, strict=True))
+        return tuple(
+            resized(x, [max(size, 2) if axis in axes else size for axis, size in enumerate(x.shape)])
+            for x, axes in zip(self.examples[0], self.dynamic, strict=True)
+        )
 
 
 def resized(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
@@ -50,6 +52,11 @@ def reason_of(error: BaseException) -> str:
         error = error.__cause__
     text = str(error).strip().partition("\n")[0][:300]
     return text if isinstance(error, Error) else f"{type(error).__name__}: {text}"
+
+
+def is_lacking(reason: str) -> bool:
+    """Whether the exporter or octavo has no such operator or type, as opposed to getting one use of it wrong."""
+    return "No ONNX function" in reason or "supported" in reason
 
 
 @contextlib.contextmanager
@@ -127,7 +134,7 @@ def write_checked(flat: nn.Module, program: torch.export.ExportedProgram, inputs
         try:
             check(flat, inputs, path)
         except Error as error:
-            if "not supported" in str(error) or "unsupported" in str(error):
+            if is_lacking(str(error)):
                 raise
             write_captured(program, inputs, path, optimize=False)
             check(flat, inputs, path)

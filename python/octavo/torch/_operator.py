@@ -16,8 +16,8 @@ from .._native import Error
 Shapes = tuple[Sequence[int], ...]
 MOST_REMEMBERED_SHAPES = 256
 
-_library = torch.library.Library("octavo", "DEF")  # type: ignore[no-untyped-call]
-_library.define("run(Tensor engine, str signature, Tensor[] inputs) -> Tensor[]")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("octavo", "DEF")
+_library.define("run(Tensor engine, str signature, Tensor[] inputs) -> Tensor[]")
 
 
 class _ThreadState(threading.local):
@@ -147,5 +147,5 @@ def _run_fake(engine: torch.Tensor, signature: str, inputs: Sequence[torch.Tenso
 
 
 for _key, _kernel in (("CompositeExplicitAutograd", run), ("Autograd", torch.library.fallthrough_kernel)):
-    _library.impl("run", _kernel, _key)  # type: ignore[no-untyped-call]
+    _library.impl("run", _kernel, _key)
 torch.library.register_fake("octavo::run", _run_fake, lib=_library)

@@ -69,7 +69,7 @@ class Partitioner:
             with torch.no_grad():
                 interpreter.run(*example, enable_io_processing=False)
             self._values.append(interpreter.env)
-        self._tried: dict[tuple[fx.Node, ...], tuple[nn.Module, list[fx.Node], list[fx.Node]] | str] = {}
+        self._tried: dict[tuple[fx.Node, ...], nn.Module | str] = {}
 
     def run(self, kept: dict[fx.Node, str]) -> dict[fx.Node, str]:
         """Returns `kept` with the other operators that stay in PyTorch."""
@@ -78,7 +78,7 @@ class Partitioner:
             culprits, reason = self._culprits(failed)
             alike = [node for node in self._module.graph.nodes if node.target is culprits[0].target]
             # A fault of the operator itself will meet each of its uses.
-            is_of_kind = len(culprits) == 1 and ("No ONNX function" in reason or "supported" in reason)
+            is_of_kind = len(culprits) == 1 and _export.is_lacking(reason)
             kept |= {node: reason for node in (alike if is_of_kind else culprits) if node not in kept}
         runs = self._runs(kept)
         in_engines = {node for run in runs for node in run}
@@ -86,8 +86,8 @@ class Partitioner:
             if node not in in_engines:
                 kept.setdefault(node, "it is in a block that is too small to pay, or reads no input")
         replaced: dict[fx.Node, fx.Node] = {}
-        for number, run in enumerate(runs):
-            self._replace(run, f"engine_{number}", replaced)
+        for number, (run, (_, reads, writes)) in enumerate([(run, self._boundary(run)) for run in runs]):
+            self._replace(run, reads, writes, f"engine_{number}", replaced)
         return kept
 
     def _runs(self, kept: Collection[fx.Node]) -> list[tuple[fx.Node, ...]]:
@@ -117,14 +117,14 @@ class Partitioner:
                 inside.add(node)
                 waiting += node.all_input_nodes
         nodes = list(self._module.graph.nodes)
-        is_output = lambda node: isinstance(self._values[0][node], torch.Tensor) and not own.issuperset(node.users)  # noqa: E731
+        leaving = [node for node in nodes if node in own and not own.issuperset(node.users)]
         return (
             [node for node in nodes if node in inside],
             [node for node in nodes if node in inputs],
-            [node for node in nodes if node in own and is_output(node)],
+            [node for node in leaving if isinstance(self._values[0][node], torch.Tensor)],
         )
 
-    def _try(self, run: tuple[fx.Node, ...]) -> tuple[nn.Module, list[fx.Node], list[fx.Node]] | str:
+    def _try(self, run: tuple[fx.Node, ...]) -> nn.Module | str:
         if run not in self._tried:
             inside, reads, writes = self._boundary(run)
             graph = fx.Graph()
@@ -140,16 +140,21 @@ class Partitioner:
                 [node.name for node in reads], [[env[node] for node in reads] for env in self._values], dynamic
             )
             try:
-                self._tried[run] = self._convert(fx.GraphModule(self._module, graph), inputs), reads, writes
+                self._tried[run] = self._convert(fx.GraphModule(self._module, graph), inputs)
             except Exception as error:
                 self._tried[run] = _export.reason_of(error)
         return self._tried[run]
 
-    def _replace(self, run: tuple[fx.Node, ...], name: str, replaced: dict[fx.Node, fx.Node]) -> None:
-        part, reads, writes = self._try(run)
-        assert isinstance(part, nn.Module) and isinstance(reads, list) and isinstance(writes, list)
+    def _replace(
+        self,
+        run: tuple[fx.Node, ...],
+        reads: list[fx.Node],
+        writes: list[fx.Node],
+        name: str,
+        replaced: dict[fx.Node, fx.Node],
+    ) -> None:
         graph = self._module.graph
-        self._module.add_module(name, part)
+        self._module.add_module(name, self._try(run))
         with graph.inserting_before(run[-1]):
             call = graph.call_module(name, ([replaced.get(node, node) for node in reads],))
             replaced |= {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(writes)}

@@ -98,7 +98,8 @@ def array_at(
     for extent in extents:
         is_data_set = any(extent.owner is each.owner for each in too_long)
         if extent.address == address and not is_data_set and (shape is None or len(extent.shape) >= len(shape) - 1 > 0):
-            return _values_of(extent)
+            values = _values_of(extent)
+            return values.reshape(-1, *values.shape[1 - len(shape) :]) if shape and values.ndim > len(shape) else values
     if shape is None:
         raise Error("get_batch gave an address for an input of unknown size; add a profile, or return the array itself")
 

@@ -219,6 +219,8 @@ class _Build:
 class Builder(Closed):
     platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
     num_DLA_cores, max_batch_size, max_threads = 0, 1, 1
+    # Before version 8 the builder held the settings of `build_cuda_engine`.
+    fp16_mode, int8_mode, int8_calibrator, strict_type_constraints, max_workspace_size = False, False, None, False, 0
 
     def __init__(self, logger: ILogger) -> None:
         self._logger = logger
@@ -252,3 +254,9 @@ class Builder(Closed):
         return ICudaEngine(self._built(network, config), self._logger)
 
     build_engine_with_config = build_engine
+
+    def build_cuda_engine(self, network: INetworkDefinition) -> ICudaEngine:
+        config = IBuilderConfig()
+        config.flags = self.fp16_mode << BuilderFlag.FP16 | self.int8_mode << BuilderFlag.INT8
+        config.int8_calibrator = self.int8_calibrator
+        return self.build_engine(network, config)

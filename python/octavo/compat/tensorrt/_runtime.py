@@ -28,12 +28,8 @@ class Runtime(Closed):
         self._logger = logger
 
     def deserialize_cuda_engine(self, serialized_engine: Any) -> "ICudaEngine":
-        data = bytes(serialized_engine)
-        # Ultralytics puts the length of some JSON, and that JSON, before the engine.
-        if data[4:5] == b"{" and (end := 4 + int.from_bytes(data[:4], "little")) < len(data):
-            data = data[end:]
         try:
-            return ICudaEngine(deserialize(data), self._logger)
+            return ICudaEngine(deserialize(bytes(serialized_engine)), self._logger)
         except Error as error:
             self._logger.log(Severity.ERROR, str(error))
             raise
@@ -115,7 +111,9 @@ class ICudaEngine(Closed):
         if info in inputs or (info.shape is not None and None not in info.shape):
             return Dims(info.shape or ())
         context = _native.AddressContext(self._engine._native)
-        corners = [[profile[each.name][n] for each in inputs] for profile in self._profiles for n in range(3)]
+        corners: list[Any] = [
+            [profile[each.name][n] for each in inputs] for profile in self._profiles for n in range(3)
+        ]
         declared = [Dims(each.shape or ()) for each in inputs]
         results = [context.output_shapes(shapes) for shapes in corners or [declared]]
         shapes = [result[self._engine.outputs.index(info)] for result in results if result is not None]
@@ -205,7 +203,7 @@ class IExecutionContext(Closed):
         if info not in self._inputs:
             raise Error(f"'{info.name}' is an output, so its shape cannot be set")
         declared = Dims(info.shape or [-1] * len(shape))
-        ranges = [profile[info.name][::2] for profile in self._engine._profiles]
+        ranges: list[Any] = [profile[info.name][::2] for profile in self._engine._profiles]
         ranges = ranges or [
             ([max(size, 0) for size in declared], [size if size >= 0 else 1 << 62 for size in declared])
         ]

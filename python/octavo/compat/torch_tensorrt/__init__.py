@@ -3,7 +3,6 @@
 # ruff: noqa: F401
 import functools
 import os
-import sys
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -19,15 +18,14 @@ from ._specs import Device, DeviceType, EngineCapability, Input, dtype, memory_f
 __version__ = "2.8.0"
 
 TensorFormat = memory_format
-sys.modules[f"{__name__}.ts.ptq"] = ptq
 
 
 def _backend(graph: torch.fx.GraphModule, examples: Any, options: Mapping[str, Any] | None = None) -> Any:
     return _octavo_torch.backend(graph, examples, _compile.options_for(**options or {}))
 
 
-for _name in {"tensorrt", "torch_tensorrt"} - set(torch.compiler.list_backends(())):  # type: ignore[no-untyped-call]
-    torch._dynamo.register_backend(_backend, _name)  # type: ignore[arg-type]
+for _name in {"tensorrt", "torch_tensorrt"} - set(torch.compiler.list_backends(())):
+    torch._dynamo.register_backend(_backend, _name)
 
 
 def compile(
@@ -76,9 +74,9 @@ def save(
     if isinstance(module, torch.export.ExportedProgram):
         torch.export.save(module, file_path)
     elif isinstance(module, torch.jit.ScriptModule):
-        torch.jit.save(module, file_path)  # type: ignore[no-untyped-call]
+        torch.jit.save(module, file_path)
     elif output_format == "torchscript":
-        torch.jit.save(_compile.as_script(module, inputs), file_path)  # type: ignore[no-untyped-call]
+        torch.jit.save(_compile.as_script(module, inputs), file_path)
     else:
         torch.export.save(_compile.as_program(module, inputs, kwarg_inputs), file_path)
 
@@ -89,7 +87,7 @@ def load(file_path: str | os.PathLike[str] = "") -> Any:
         raise Error(f"{os.fspath(file_path)} is missing, or is no saved module; write one with save")
     with zipfile.ZipFile(file_path) as archive:
         is_script = any(name.endswith("/constants.pkl") for name in archive.namelist())
-    return torch.jit.load(file_path) if is_script else torch.export.load(file_path)  # type: ignore[no-untyped-call]
+    return torch.jit.load(file_path) if is_script else torch.export.load(file_path)
 
 
 def set_device(gpu_id: int) -> None:

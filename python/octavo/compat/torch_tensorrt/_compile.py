@@ -126,7 +126,7 @@ def as_script(module: nn.Module, inputs: Any) -> torch.jit.ScriptModule:
         except Exception:
             if inputs is None:
                 raise
-        script: torch.jit.ScriptModule = torch.jit.trace(module, tuple(examples_for(inputs, place)), strict=False)  # type: ignore[no-untyped-call]
+        script: torch.jit.ScriptModule = torch.jit.trace(module, tuple(examples_for(inputs, place)), strict=False)
         return script
     return torch.jit.script(module)
 
@@ -141,7 +141,7 @@ def as_program(module: nn.Module, inputs: Any, kwarg_inputs: Any) -> torch.expor
         inputs = [torch.zeros(each["shape"], dtype=getattr(torch, each["dtype"])) for each in described]
     call = Call.of(module, examples_for(inputs or [], place), examples_for(kwarg_inputs or {}, place))
     flat = Inputs(call.names, [call.tensors], [set(each["dynamic"]) for each in described])
-    call, shapes = call.holding(flat.for_tracing), torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    call, shapes = call.holding(flat.for_tracing), torch.export.ShapesCollection()
     for tensor, axes in zip(call.tensors, flat.dynamic, strict=True):
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     args, kwargs = call.on(lambda *args, **kwargs: (args, kwargs))

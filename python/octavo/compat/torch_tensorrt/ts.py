@@ -1,13 +1,17 @@
 """Compiles to TorchScript modules."""
 
+import sys
 from typing import Any
 
 import torch
 
 from .._ported import lacking
-from . import _compile, ptq
+from . import _compile, logging, ptq
 
-__all__ = ["compile", "convert_method_to_trt_engine", "ptq"]
+__all__ = ["compile", "convert_method_to_trt_engine", "logging", "ptq"]
+# Scripts also import ts.ptq by that name.
+__path__: list[str] = []
+sys.modules[f"{__name__}.ptq"] = ptq
 
 
 def compile(module: Any, inputs: Any = None, input_signature: Any = None, **settings: Any) -> torch.jit.ScriptModule:
