@@ -127,10 +127,8 @@ torch::jit::Module load_module(const std::string& path, std::optional<c10::Devic
 
 }  // namespace octavo
 
-// NOLINTBEGIN(bugprone-throwing-static-initialization)
 TORCH_LIBRARY(octavo, library) {
   library.def("run(Tensor engine, str signature, Tensor[] inputs) -> Tensor[]");
   library.impl("run", torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, &octavo::run));
   library.impl("run", torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
-// NOLINTEND(bugprone-throwing-static-initialization)

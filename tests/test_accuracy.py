@@ -1,7 +1,6 @@
 """The default recipe and the accuracy budget, against ONNX Runtime's FP32."""
 
 import json
-import logging
 
 import numpy as np
 import onnx
@@ -228,7 +227,7 @@ def test_exports_for_tensorrt_refuse_a_collapse(uneven, tmp_path):
     assert kept_decibels(octavo.build(uneven, "int8", cache=tmp_path / "t.cache"), uneven) < 6
 
 
-def test_a_reused_tensorrt_cache_is_checked_on_the_data(uneven, tmp_path, caplog):
+def test_a_reused_tensorrt_cache_is_checked_on_the_data(uneven, tmp_path):
     cache, reuse = tmp_path / "t.cache", {"calibration": [SAMPLES], "cache_use": "reuse"}
     octavo.build(uneven, "int8", calibration=[SAMPLES]).export_tensorrt_cache(cache, max_error=None)
     theirs = cache.read_bytes()
@@ -237,8 +236,7 @@ def test_a_reused_tensorrt_cache_is_checked_on_the_data(uneven, tmp_path, caplog
     assert not passed.report["unchecked"]
     assert cache.read_bytes() == theirs
 
-    with caplog.at_level(logging.INFO, "octavo"):
+    with pytest.warns(match="calibrating afresh: TensorRT's cache"):
         assert kept_decibels(octavo.build(uneven, "int8", cache=cache, **reuse), uneven) > 25
-    assert "calibrating afresh: TensorRT's cache" in caplog.text
     assert json.loads(cache.read_text())["samples"] == 32
     assert (tmp_path / "t.cache.old").read_bytes() == theirs

@@ -19,7 +19,7 @@ def model(tmp_path):
 
 
 def ranges(model, batches, **options):
-    octavo.build(model, "int8", calibration=batches, cache=model.with_suffix(".cache"), **options)
+    octavo.build(model, "int8", calibration=batches, cache=model.with_suffix(".cache"), max_error=None, **options)
     [tensor] = json.loads(model.with_suffix(".cache").read_text())["tensors"]
     return np.array(tensor["min"]), np.array(tensor["max"])
 

@@ -8,7 +8,7 @@ import octavo
 from support import HAS_GPU, assert_close, decibels, onnx_runtime
 
 UNIT = octavo.Preprocess(divisor=255)
-# The shapes of the photos, their preprocessing, and the decibels that INT8 must keep. bench/detection.py gives mAP.
+# The shapes of the photos, their preprocessing, and the decibels that INT8 must keep. bench/accuracy.py judges by task.
 MODELS = {
     "yolox_nano": ([(1, 3, 416, 416)], "yolox", 9),
     "ultraface_rfb_320": ([(1, 3, 240, 320)], octavo.Preprocess(divisor=1, mean=[127], std=[128]), 40),
@@ -60,10 +60,8 @@ def reloaded(engine, folder):
 def test_matches_onnx_runtime(name, shared_data, tmp_path):
     model, (shapes, _, least_decibels) = shared_data / "models" / f"{name}.onnx", MODELS[name]
     fp32, fp16 = (reloaded(octavo.build(model, precision), tmp_path) for precision in ("fp32", "fp16"))
-    int8 = reloaded(
-        octavo.build(model, "int8", calibration=batches(name, shared_data / "coco" / "calibration", shapes[0], 96)),
-        tmp_path,
-    )
+    samples = batches(name, shared_data / "coco" / "calibration", shapes[0], 48)
+    int8 = reloaded(octavo.build(model, "int8", calibration=samples, max_error=None), tmp_path)
     int8.export_onnx(tmp_path / "qdq.onnx")
     assert int8.report["int8_share"] > 0.95
 

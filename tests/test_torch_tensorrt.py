@@ -128,11 +128,11 @@ def test_the_environment_reaches_the_budget(monkeypatch):
         in_int8(model, trt.ptq.DataLoaderCalibrator(Loader()))
 
 
-def test_the_original_names_can_be_installed(tmp_path):
-    code = """import octavo.compat; octavo.compat.install()
-import torch_tensorrt; from torch_tensorrt.ts.ptq import CacheCalibrator
-assert CacheCalibrator is torch_tensorrt.ptq.CacheCalibrator is octavo.compat.torch_tensorrt.ptq.CacheCalibrator"""
-    in_new_process(code, tmp_path)
+def test_the_original_names_can_be_installed(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    octavo.compat.install()
+    assert importlib.import_module("torch_tensorrt") is trt
+    assert importlib.import_module("torch_tensorrt.ts.ptq") is trt.ptq
 
 
 def test_bad_input(tmp_path):

@@ -49,7 +49,8 @@ bool is_results(const Json& json) { return json.contains(kClass) && json.contain
 std::vector<Tensors> data::parse_polygraphy(std::string_view text) {
   Json json = parse_json(text, "save it again");
   if (is_results(json)) fail("it holds outputs; give a file from --save-inputs");
-  return to_batches(json.is_array() ? std::move(json) : Json::array({std::move(json)}));
+  if (!json.is_array()) json = Json::array({std::move(json)});
+  return to_batches(json);
 }
 
 void polygraphy::save_batches(const fs::path& path, const std::vector<Tensors>& batches) {

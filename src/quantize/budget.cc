@@ -28,12 +28,14 @@ class Search {
     Retreat retreat{{}, {}, first_error};
     // Each time, that many groups have the share of the noise that has to go.
     std::size_t count = 0;
-    for (double share_left = 1, error = first_error; error > max_error_; error = worst_error(retreat.meters)) {
+    double share_left = 1, error = first_error;
+    while (error > max_error_) {
       share_left = std::min(share_left, noise_from(count) / noise_from(0)) * 0.9 * std::pow(max_error_ / error, 2);
       while (split_costliest(count_to_leave(share_left))) count = 0;
       count = std::clamp(count_to_leave(share_left), std::min(count + 1, groups_.size()), groups_.size());
       retreat.layers = layers_of({groups_.data(), count});
       retreat.meters = trials_.measure(recipe_(retreat.layers));
+      error = worst_error(retreat.meters);
       if (count == groups_.size()) break;
     }
     groups_.resize(count);

@@ -35,7 +35,7 @@ void ErrorMeter::Sums::add(float exact, float actual) {
   }
   const double value = exact, difference = actual - value, weight = std::max(value * value, double{actual} * actual);
   merge({1, exact == 0 ? 1.0 : 0.0, value, value * value, difference * difference, weight,
-         weight * difference * difference, exact, exact});
+         weight * std::abs(difference), exact, exact});
 }
 
 void ErrorMeter::Sums::merge(const Sums& other) {
@@ -45,7 +45,7 @@ void ErrorMeter::Sums::merge(const Sums& other) {
   squares += other.squares;
   noise += other.noise;
   weights += other.weights;
-  weighted_noise += other.weighted_noise;
+  weighted_change += other.weighted_change;
   lowest = std::min(lowest, other.lowest);
   highest = std::max(highest, other.highest);
 }
@@ -90,7 +90,7 @@ double ErrorMeter::error_of(const Sums& sums) const {
   double error = std::sqrt(sums.noise / spread);
   if (squashing_ == Squashing::Sigmoid && are_probabilities(sums)) {
     const double least = static_cast<double>(runs_) * kTellingScore * kTellingScore;
-    error = std::max(std::sqrt(sums.weighted_noise / sums.weights),
+    error = std::max(sums.weighted_change / sums.weights,
                      std::sqrt(sums.noise / std::max(spread, least)) / kSlackOfUnlikelyScores);
   }
   return error < kRuined ? error : kRuined;

@@ -31,7 +31,7 @@ class ErrorMeter {
  private:
   struct Sums {
     double count = 0, zeros = 0, sum = 0, squares = 0, noise = 0;
-    double weights = 0, weighted_noise = 0;  ///< by the square of the larger of the two values
+    double weights = 0, weighted_change = 0;  ///< by the square of the larger of the two values
     float lowest = 0, highest = 0;
 
     void add(float exact, float actual);

@@ -264,7 +264,9 @@ Status cuMemcpy(void* to, const void* from, std::size_t bytes) { return cuMemcpy
 Status cuPointerGetAttribute(std::uint64_t* value, int which, std::uintptr_t address) {
   const std::scoped_lock lock(allocations_mutex);
   auto found = allocations.upper_bound(address);
-  if (found == allocations.begin() || address - (--found)->first >= found->second.bytes) return kInvalid;
+  if (found == allocations.begin()) return kInvalid;
+  --found;
+  if (address - found->first >= found->second.bytes) return kInvalid;
   const std::map<int, std::uint64_t> known = {{1, reinterpret_cast<std::uintptr_t>(found->second.context)},
                                               {9, 0},
                                               {11, found->first},
