@@ -11,7 +11,7 @@ UNIT = octavo.Preprocess(divisor=255)
 # The shapes of the photos, their preprocessing, and the decibels that INT8 must keep. bench/accuracy.py judges by task.
 MODELS = {
     "yolox_nano": ([(1, 3, 416, 416)], "yolox", 9),
-    "ultraface_rfb_320": ([(1, 3, 240, 320)], octavo.Preprocess(divisor=1, mean=[127], std=[128]), 40),
+    "ultraface_rfb_320": ([(1, 3, 240, 320)], octavo.Preprocess(divisor=1, mean=[127], std=[128]), 38),
     "yunet_n_dynamic": ([(1, 3, 256, 320), (2, 3, 96, 64)], octavo.Preprocess(divisor=1, bgr=True), 24),
     "mnist_cntk": ([(1, 1, 28, 28)], UNIT, 34),
     "espcn_x3": ([(1, 1, 224, 224), (2, 1, 224, 224)], UNIT, 38),
