@@ -185,6 +185,27 @@ def test_control_flow_stays_in_pytorch():
         octavo.torch.compile(model, x, require_full_compilation=True)
 
 
+class BySize(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.conv = kind, torch.jit.script(nn.Conv2d(3, 4, 3)) if kind == "script" else nn.Conv2d(3, 4, 3)
+
+    def forward(self, x):
+        y = self.conv(x)
+        if self.kind == "number":
+            return y, x.shape[2]
+        return -y if (x.shape[2] % 2 == 1 if self.kind == "odd" else x.shape[2] > 16) else y
+
+
+@pytest.mark.parametrize("kind", ["odd", "large", "number", "script"])
+def test_what_depends_on_sizes_is_not_compiled_in(kind):
+    model = ready(BySize, kind)
+    ours = octavo.torch.compile(model, random(*RANGE[1]), shapes={"x": RANGE})
+    assert len(ours.report["engines"]) == 1
+    for shape in (*RANGE, (3, 3, 9, 9)):
+        assert_same(ours(random(*shape)), model(random(*shape)))
+
+
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()

@@ -179,9 +179,9 @@ def _annotation(value: Any) -> Any:
     return GenericAlias(dict, (_annotation(children[0][0]), types[0]))
 
 
-def check_is_plain(value: Any, role: str) -> None:
+def check_is_plain(value: Any, role: str, constants: tuple[type, ...]) -> None:
     for leaf in pytree.tree_leaves(_plain(value)):
-        if leaf is not None and not isinstance(leaf, (torch.Tensor, *SCALARS)):
+        if leaf is not None and not isinstance(leaf, (torch.Tensor, *constants)):
             raise Error(f"its {role} hold a {type(leaf).__name__}, which is no tensor, tuple, list or dict")
     if not tensors_in(value):
         raise Error(f"its {role} hold no tensor")

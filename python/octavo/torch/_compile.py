@@ -76,15 +76,12 @@ def _inputs_of(call: Call, profiles: list[dict[str, Any]]) -> Inputs:
                 for name, x in zip(names, call.tensors, strict=True)
             ]
         )
-    return Inputs(names, examples if any(dynamic) else examples[:1], dynamic)
-
-
-def _open_axes(program: torch.export.ExportedProgram) -> list[set[int]]:
-    given = (
-        node for node in program.graph.find_nodes(op="placeholder") if node.name in program.graph_signature.user_inputs
+    shapes = (
+        [x.shape, *(each[name][2] for each in profiles if name in each)]
+        for name, x in zip(names, call.tensors, strict=True)
     )
-    values = [node.meta["val"] for node in given if isinstance(node.meta["val"], torch.Tensor)]
-    return [{axis for axis, size in enumerate(x.shape) if not isinstance(size, int)} for x in values]
+    largest: list[Sequence[int]] = [list(map(max, zip(*each, strict=True))) for each in shapes]
+    return Inputs(names, examples if any(dynamic) else examples[:1], dynamic, largest)
 
 
 def _places_of_parts(module: nn.Module) -> Iterator[tuple[nn.Module, str, Pending]]:
@@ -206,7 +203,7 @@ def compile(
     profiles = [{name: corners_of(name, each) for name, each in profile.items()} for profile in given]
     flat_inputs = _inputs_of(call, profiles)
     if program is not None and not profiles:
-        flat_inputs = Inputs(flat_inputs.names, flat_inputs.examples, _open_axes(program))
+        flat_inputs = Inputs(flat_inputs.names, flat_inputs.examples, _export.open_axes(program))
     place = next((x.device for x in call.tensors if x.dim() > 0), call.tensors[0].device)
     options |= {"precision": precision, "shapes": profiles, "device": str(place)}
     return compile_copy(

@@ -1,6 +1,7 @@
 """Replaces as much of a module as can be exported with parts that wait for their engines."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import operator
@@ -92,11 +93,13 @@ class Converter:
             return module
         flat, program = Flat(module, call), None
         try:
-            _calls.check_is_plain(call.arguments, "inputs")
+            _calls.check_is_plain(call.arguments, "inputs", _calls.SCALARS)
             result = run_unchanged(flat, inputs.examples[0])
-            _calls.check_is_plain(result, "outputs")
+            # A number in the result may change with the inputs.
+            _calls.check_is_plain(result, "outputs", (str,))
             if not isinstance(module, torch.jit.ScriptModule):
                 program = _export.capture(flat, inputs)
+                _export.check_other_sizes(flat, program, inputs)
             elif (body := self._from_script(flat, inputs, result)) is None:
                 program = _export.capture(self._as_graph(module, call, inputs), inputs)
         except Exception as error:
@@ -148,7 +151,7 @@ class Converter:
             with contextlib.suppress(Exception):
                 return _graph_around(self._exported(flat, inputs, program), len(_calls.tensors_in(result)))
         with _export.quietly():
-            graph: Any = program.run_decompositions({}).module()
+            graph: Any = _export.without_guards(program.run_decompositions({}))
         partitioner = _partition.Partitioner(graph, inputs, self._exported, 1 if self._in_full else self._least_size)
         for node, reason in partitioner.run(_partition.wishes(graph.graph, self._operators, modules)).items():
             self._leave(f"{prefix}{node.name} ({node.target})", reason)
@@ -158,15 +161,17 @@ class Converter:
         """Converts each child on what the examples pass to it."""
         calls: dict[nn.Module, list[Call]] = defaultdict(list)
 
-        def record(child: nn.Module, args: Any, kwargs: Any) -> None:
+        def record(child: nn.Module, _: nn.Module, args: Any, kwargs: Any) -> None:
             call = Call.of(child, args, kwargs)
             calls[child].append(call.holding([x.clone() for x in call.tensors]))
 
         places = list(_callable_children(flat.module, path))
-        watched = {child for _, _, child, _ in places if not isinstance(child, torch.jit.ScriptModule)}
         with contextlib.ExitStack() as hooks, torch.no_grad():
-            for child in watched:
-                hooks.enter_context(child.register_forward_pre_hook(record, with_kwargs=True))
+            for parent, key, child, _ in places:
+                # A script takes no hooks.
+                setattr(parent, key, Guarded(child, child) if isinstance(child, torch.jit.ScriptModule) else child)
+                hook = functools.partial(record, child)
+                hooks.enter_context(getattr(parent, key).register_forward_pre_hook(hook, with_kwargs=True))
             for example in inputs.examples:
                 flat(*map(torch.clone, example))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from .._build import build
 from .._native import Error
@@ -28,6 +28,7 @@ class Inputs:
     names: list[str]
     examples: list[list[torch.Tensor]]
     dynamic: list[set[int]]
+    largest: list[Sequence[int]] | None = None
 
     @property
     def for_tracing(self) -> tuple[torch.Tensor, ...]:
@@ -81,6 +82,54 @@ def capture(flat: nn.Module, inputs: Inputs) -> torch.export.ExportedProgram:
         return torch.export.export(flat, inputs.for_tracing, dynamic_shapes=shapes, strict=False)
 
 
+def open_axes(program: torch.export.ExportedProgram) -> list[set[int]]:
+    nodes, given = program.graph.find_nodes(op="placeholder"), program.graph_signature.user_inputs
+    values = [node.meta["val"] for node in nodes if node.name in given and isinstance(node.meta["val"], torch.Tensor)]
+    return [{axis for axis, size in enumerate(x.shape) if not isinstance(size, int)} for x in values]
+
+
+def without_guards(program: torch.export.ExportedProgram) -> fx.GraphModule:
+    """The graph as an engine will run it, with no checks on sizes."""
+    module = program.module()
+    for node in list(module.graph.nodes):
+        if not node.users and (
+            node.op == "call_module" or "assert" in str(node.target) or "constrain" in str(node.target)
+        ):
+            module.graph.erase_node(node)
+    return module
+
+
+def _other_sizes(inputs: Inputs, axes: list[set[int]]) -> Iterator[list[torch.Tensor]]:
+    """The examples; one more than the first; and as large as they may get, but for the batch."""
+    yield from inputs.examples[1:]
+    first = inputs.examples[0]
+    limits = inputs.largest or [[2 * size for size in x.shape] for x in first]
+    for step in (1, 1 << 62):
+        yield [
+            resized(x, [min(n + (step if i > 0 else 1), limit[i]) if i in each else n for i, n in enumerate(x.shape)])
+            for x, each, limit in zip(first, axes, limits, strict=True)
+        ]
+
+
+def check_other_sizes(flat: nn.Module, program: torch.export.ExportedProgram, inputs: Inputs) -> None:
+    """A graph holds only the branches that the example's sizes took."""
+    axes = inputs.dynamic if inputs.largest else open_axes(program)
+    if not any(axes):
+        return
+    module = without_guards(program)
+    for tensors in _other_sizes(inputs, axes):
+        try:
+            with torch.no_grad():
+                expected = flat(*map(torch.clone, tensors))
+        except Exception:  # no size that the module takes
+            continue
+        with contextlib.suppress(RuntimeError), torch.no_grad():
+            actual = fx.Interpreter(module).run(*map(torch.clone, tensors), enable_io_processing=False)
+            if all(_error_between(a, b) <= MOST_ERROR for a, b in zip(actual, expected, strict=True)):
+                continue
+        raise Error(f"it draws random numbers, or takes another path for the shapes {[list(x.shape) for x in tensors]}")
+
+
 def write_captured(program: torch.export.ExportedProgram, inputs: Inputs, path: Path, optimize: bool) -> None:
     result: Any = torch.onnx.export(
         program, (), input_names=inputs.names, dynamo=True, optimize=optimize, opset_version=OPSET, verbose=False
@@ -119,8 +168,7 @@ def check(flat: nn.Module, inputs: Inputs, path: Path) -> None:
     try:
         engine = build(path, device="cpu")
         for example in inputs.examples:
-            given = dict(zip(inputs.names, example, strict=True))
-            outputs = engine.run({info.name: given[info.name].cpu() for info in engine.inputs}).values()
+            outputs = engine.run({name: x.cpu() for name, x in zip(inputs.names, example, strict=True)}).values()
             for number, (actual, expected) in enumerate(zip(outputs, flat(*map(torch.clone, example)), strict=True)):
                 if not (error := _error_between(torch.as_tensor(actual), expected.cpu())) <= MOST_ERROR:
                     raise Error(f"once exported, its output {number} is off by {error:.2g}")
