@@ -24,7 +24,7 @@ TEST(Statistics, CountsPast32BitsMergeExactlyInAnyOrder) {
   EXPECT_TRUE(std::equal(forwards.counts.begin() + 1, forwards.counts.end(), backwards.counts.begin() + 1));
   EXPECT_EQ(std::ranges::max(forwards.counts), (1ULL << 32) + (1ULL << 30));
   EXPECT_EQ(choose_ranges(forwards, RangeMethod::named("percentile")).highest[0], 1.0625F);
-  EXPECT_EQ(choose_ranges(forwards, {}).highest[0], 100);
+  EXPECT_EQ(choose_ranges(forwards, RangeMethod::named("minmax")).highest[0], 100);
 }
 
 }  // namespace
