@@ -50,8 +50,7 @@ struct Bench {
 
 void add_bench(CLI::App& app) {
   const auto state = std::make_shared<Bench>();
-  CLI::App& command =
-      *app.add_subcommand("bench", "Time an engine, and each of its steps")->callback([state] { state->run(); });
+  CLI::App& command = add_command(app, "bench", "Time an engine, and each of its steps", state);
   command.add_option("engine", state->file, "An engine, or an ONNX file to run as it stands")->required();
   command.add_option("--load-inputs", state->input_file,
                      "A .npz, .npy or Polygraphy JSON file; without it the inputs are random");

@@ -67,10 +67,7 @@ struct Compare {
 
 void add_compare(CLI::App& app) {
   const auto state = std::make_shared<Compare>();
-  CLI::App& command =
-      *app.add_subcommand("compare", "Measure how far one model or engine is from another")->callback([state] {
-        state->run();
-      });
+  CLI::App& command = add_command(app, "compare", "Measure how far one model or engine is from another", state);
   command.add_option("reference", state->reference, "The model or engine that is right")->required();
   command.add_option("candidate", state->candidate, "The one to judge")->required();
   add_max_error(command, state->options.max_error, "Exit with 1 past this error");

@@ -27,8 +27,7 @@ struct Convert {
 
 void add_convert(CLI::App& app) {
   const auto state = std::make_shared<Convert>();
-  CLI::App& command =
-      *app.add_subcommand("convert", "Build an engine from an ONNX model")->callback([state] { state->run(); });
+  CLI::App& command = add_command(app, "convert", "Build an engine from an ONNX model", state);
   command.add_option("model", state->model, "The ONNX file")->required();
   command.add_option("-o,--output", state->flags.options.output, "The engine file to write")->required();
   state->flags.add_to(command);

@@ -30,10 +30,7 @@ struct Export {
 
 void add_export(CLI::App& app) {
   const auto state = std::make_shared<Export>();
-  CLI::App& command =
-      *app.add_subcommand("export", "Write an engine's quantization for other runtimes")->callback([state] {
-        state->run();
-      });
+  CLI::App& command = add_command(app, "export", "Write an engine's quantization for other runtimes", state);
   command.add_option("engine", state->file, "The engine")->required();
   CLI::Option* qdq = command.add_option("--qdq", state->qdq, "Write the Q/DQ ONNX model");
   command.add_flag("--signed", state->is_signed, "Make it int8 with zero point 0, as TensorRT needs")->needs(qdq);

@@ -124,10 +124,7 @@ struct Inspect {
 
 void add_inspect(CLI::App& app) {
   const auto state = std::make_shared<Inspect>();
-  CLI::App& command =
-      *app.add_subcommand("inspect", "Describe a model, an engine or a calibration cache")->callback([state] {
-        state->run();
-      });
+  CLI::App& command = add_command(app, "inspect", "Describe a model, an engine or a calibration cache", state);
   command.add_option("file", state->file, "The file")->required();
   command.add_option("model,--model", state->model, "With a cache: the ONNX model to match it against");
   command.add_option("--show", state->shown)->check(CLI::IsMember({"layers", "attrs", "weights"}))->group("");

@@ -75,6 +75,13 @@ auto naming(const std::string& place, const Work& work) {
   }
 }
 
+/// A subcommand that calls `state->run()`, and keeps `state` for its flags to write into.
+template <class State>
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& meaning,
+                      const std::shared_ptr<State>& state) {
+  return *app.add_subcommand(name, meaning)->callback([state] { state->run(); });
+}
+
 void add_convert(CLI::App& app);
 void add_run(CLI::App& app);
 void add_bench(CLI::App& app);

@@ -127,9 +127,7 @@ struct Run {
 
 void add_run(CLI::App& app) {
   const auto state = std::make_shared<Run>();
-  CLI::App& command = *app.add_subcommand("run", "Run an engine or a model, and check its outputs")->callback([state] {
-    state->run();
-  });
+  CLI::App& command = add_command(app, "run", "Run an engine or a model, and check its outputs", state);
   command.add_option("engine", state->file, "An engine, or an ONNX file to build and run")->required();
   command.add_option("--save-outputs,--save-results", state->saved_outputs, "A .npz, or Polygraphy's .json");
   command.add_option("--save-inputs,--save-input-data", state->saved_inputs, "The same");

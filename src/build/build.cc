@@ -179,7 +179,7 @@ Engine build(const fs::path& path, const BuildOptions& options) {
     fail("compiling for a target needs the inputs' shapes; give --opt-shapes");
 
   std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads);
-  if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
+  engine::log_device(options, *backend);
   onnx::ModelProto float_model = options.html.empty() ? onnx::ModelProto() : file.model;
   Calibration calibration(file, fingerprint, options, backend);
   quantize::FloatLayers float_reasons;

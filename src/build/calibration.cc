@@ -217,7 +217,7 @@ Quantized Calibration::from_own_cache() {
 
 Quantized Calibration::quantize() {
   const CacheUse use = has_data(options_) ? options_.cache_use : CacheUse::Require;
-  if (use == CacheUse::Replace || cache_path_.empty()) return from_data(false);
+  if (use == CacheUse::Replace) return from_data(false);
   if (use == CacheUse::Require) {
     if (std::error_code ignored; !fs::exists(cache_path_, ignored))
       fail("the cache {} does not exist; {}", cache_path_, kRemedy);

@@ -50,7 +50,7 @@ std::string compare(const fs::path& reference_path, const fs::path& candidate_pa
       candidate.usual_shapes.empty() || (candidate.report.empty() && !reference.report.empty()) ? reference : candidate;
   const Device device = engine::choose_device(options, reference.built_for_gpu ? &reference : &candidate);
   const std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads, candidate.kernels);
-  if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
+  engine::log_device(options, *backend);
 
   const std::vector<TensorInfo> inputs = model::inputs_of(reference.model);
   Json recipe = candidate.report.value("preprocess", Json());

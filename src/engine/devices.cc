@@ -36,4 +36,8 @@ std::shared_ptr<plan::Backend> make_backend(Device device, int threads, const cu
   return device.is_cuda() ? cuda::make_backend(device.index, kernels) : cpu::make_backend(threads);
 }
 
+void log_device(const LoadOptions& options, const plan::Backend& backend) {
+  if (options.log) options.log(fmt::format("device: {} ({})", backend.device().name(), backend.description()));
+}
+
 }  // namespace octavo::engine

@@ -11,4 +11,6 @@ Device choose_device(const LoadOptions& options, const EngineFile* file = nullpt
 
 std::shared_ptr<plan::Backend> make_backend(Device device, int threads, const cuda::KernelImages& kernels = {});
 
+void log_device(const LoadOptions& options, const plan::Backend& backend);
+
 }  // namespace octavo::engine

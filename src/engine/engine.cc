@@ -179,7 +179,7 @@ Engine deserialize(std::string_view bytes, const LoadOptions& options) {
   engine::EngineFile file = engine::parse(bytes);
   const Device device = engine::choose_device(options, &file);
   auto backend = engine::make_backend(device, options.threads, file.kernels);
-  if (options.log) options.log(fmt::format("device: {} ({})", device.name(), backend->description()));
+  engine::log_device(options, *backend);
   const auto state = std::make_shared<EngineState>(std::move(file), std::move(backend));
   if (device.is_cuda() && !state->file.kernels.empty() && !cuda::problem_with_compiler().empty()) {
     // The stored kernels are all there is, so find out now whether they are this release's.

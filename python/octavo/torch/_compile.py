@@ -22,6 +22,7 @@ from ._convert import Converter
 from ._engines import EngineModule
 from ._export import Inputs
 from ._feeding import Pending
+from ._operator import device_of
 
 _log = logging.getLogger("octavo")
 _ACT_IN_TRAINING = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
@@ -204,8 +205,7 @@ def compile(
     flat_inputs = _inputs_of(call, profiles)
     if program is not None and not profiles:
         flat_inputs = Inputs(flat_inputs.names, flat_inputs.examples, _export.open_axes(program))
-    place = next((x.device for x in call.tensors if x.dim() > 0), call.tensors[0].device)
-    options |= {"precision": precision, "shapes": profiles, "device": str(place)}
+    options |= {"precision": precision, "shapes": profiles, "device": str(device_of(call.tensors))}
     return compile_copy(
         module,
         call,

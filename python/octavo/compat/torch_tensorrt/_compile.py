@@ -117,23 +117,25 @@ def compile_module(module: Any, inputs: Any, kwarg_inputs: Mapping[str, Any] | N
     return octavo_torch.compile(original, args, kwargs=kwargs, shapes=shapes or None, device=place, **options)
 
 
+def _place_of(compiled: nn.Module) -> torch.device:
+    return next((x.device for x in compiled.buffers()), torch.device("cpu"))
+
+
 def as_script(module: nn.Module, inputs: Any) -> torch.jit.ScriptModule:
     """Some operators that stay in PyTorch cannot be scripted. Their graph has no control flow, so it may be traced."""
     if isinstance(module, torch.fx.GraphModule) and vars(module).get("report", {}).get("in_pytorch"):
-        place = next((x.device for x in module.buffers()), torch.device("cpu"))
         try:
             return torch.jit.script(module)
         except Exception:
             if inputs is None:
                 raise
-        script: torch.jit.ScriptModule = torch.jit.trace(module, tuple(examples_for(inputs, place)), strict=False)
-        return script
+        return torch.jit.trace(module, tuple(examples_for(inputs, _place_of(module))), strict=False)
     return torch.jit.script(module)
 
 
 def as_program(module: nn.Module, inputs: Any, kwarg_inputs: Any) -> torch.export.ExportedProgram:
     """Axes that the engines leave open stay open."""
-    place = next((x.device for x in module.buffers()), torch.device("cpu"))
+    place = _place_of(module)
     described = vars(module).get("report", {}).get("inputs")
     if described is None:
         raise Error("this module did not come from compile; export it with torch.export")
