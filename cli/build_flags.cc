@@ -54,6 +54,8 @@ void BuildFlags::add_to(CLI::App& command) {
   group.add_option("--html", options.html, "Write a page that shows each layer's error and time");
   group.add_option("--target", options.targets, "Also compile kernels for this GPU, such as sm_87; repeatable")
       ->allow_extra_args(false);
+  group.add_flag("--tune", options.tune, "Time several kernels for each layer on this GPU, and keep the quickest");
+  group.add_flag("--pixels", options.takes_pixels, "Take the image as RGB bytes, NHWC, and scale it in the engine");
   shapes_.add_to(command);
   data_.add_to(command, options);
   random.add_to(command);

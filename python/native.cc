@@ -78,6 +78,8 @@ void bind_options(nb::module_& module) {
       .def_rw("keep_float", &BuildOptions::keep_float)
       .def_rw("profiles", &BuildOptions::profiles)
       .def_rw("targets", &BuildOptions::targets)
+      .def_rw("tune", &BuildOptions::tune)
+      .def_rw("takes_pixels", &BuildOptions::takes_pixels)
       .def_rw("html", &BuildOptions::html);
 
   nb::class_<CompareOptions, DataOptions>(module, "CompareOptions")

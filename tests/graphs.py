@@ -111,6 +111,32 @@ def irregular(path):
     return g.save(path, x, g.conv(g.Slice(x, [1], [6], [1]), 5, 1))
 
 
+def mobile(path):
+    """Patches, depthwise windows of several sizes, a squeeze-and-excite block, and both pixel shuffles."""
+    g = Graph()
+    x = g.conv(g.input("x", ["batch", 3, 36, 44]), 3, 22, size=4, stride=4, pads=[0] * 4)
+    x = g.Relu(g.conv(g.conv(x, 22, 22, size=7, group=22), 22, 40, size=1))
+    x = g.Relu(g.conv(x, 40, 40, size=5, stride=2, group=40))
+    x = g.Mul(x, g.HardSigmoid(g.conv(g.GlobalAveragePool(x), 40, 40, size=1)))
+    for mode in ("CRD", "DCR"):
+        x = g.LeakyRelu(g.DepthToSpace(g.conv(x, 40, 160, size=(1, 3)), blocksize=2, mode=mode), alpha=0.1)
+        x = g.Mul(x, g.normal(40, 1, 1))
+    return g.save(path, g.conv(g.conv(x, 40, 40, stride=2, group=40), 40, 8, size=1))
+
+
+def channels_first_attention(path):
+    """Attention as YOLO11 spells it, and scores from two levels that are joined before their Sigmoid."""
+    g = Graph()
+    x = g.conv(g.input("x", ["batch", 8, 6, 7]), 8, 32)
+    parts = g.Reshape(g.conv(x, 32, 64, size=1), [0, 2, 32, -1])
+    query, key, value = g.Split(parts, [8, 8, 16], axis=2, outputs=3)
+    weights = g.Softmax(g.Mul(g.MatMul(g.Transpose(query, perm=[0, 1, 3, 2]), key), 0.1))
+    mixed = g.Reshape(g.MatMul(value, g.Transpose(weights, perm=[0, 1, 3, 2])), [0, 32, 6, 7])
+    x = g.Add(mixed, g.conv(g.Reshape(value, [0, 32, 6, 7]), 32, 32, group=32))
+    levels = [g.Reshape(g.conv(x, 32, 5, stride=stride), [0, 5, -1]) for stride in (1, 2)]
+    return g.save(path, g.Sigmoid(g.Concat(*levels, axis=2)))
+
+
 def deep(path):
     """Sums long enough to stream weights and to be split among warps."""
     g = Graph()

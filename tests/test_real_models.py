@@ -78,7 +78,8 @@ def test_matches_onnx_runtime(name, shared_data, tmp_path):
         whole = [
             np.concatenate([results[output].ravel() for output in expected]) for results in (ours, exported, expected)
         ]
-        assert decibels(whole[0], whole[2]) == pytest.approx(decibels(whole[1], whole[2]), abs=4)
+        leeway = 7 if HAS_GPU and name in FP16_DECIBELS else 4  # attention runs in FP16 there
+        assert decibels(whole[0], whole[2]) == pytest.approx(decibels(whole[1], whole[2]), abs=leeway)
         assert decibels(whole[0], whole[2]) > least_decibels - (0 if shape == shapes[0] else 6)
 
 

@@ -14,11 +14,13 @@ NETWORKS = {
     "classifier": (graphs.classifier, (3, 3, 32, 32)),
     "detector": (graphs.detector, (2, 3, 20, 28)),
     "irregular": (graphs.irregular, (2, 5, 13, 11)),
+    "mobile": (graphs.mobile, (2, 3, 36, 44)),
+    "channels first": (graphs.channels_first_attention, (2, 8, 6, 7)),
     "deep": (graphs.deep, (4, 256, 5, 7)),
     "perceptron": (graphs.perceptron, (2, 9, 40)),
     "transformer": (graphs.transformer, (2, 70, 48)),
 }
-WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "deep")
+WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "mobile", "deep")
 CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni"}
 GPU_LOOPS = ["wgmma", "mma_staged", "mma_direct"]
 # The twin has one `mma`, so the older instructions need a real GPU.
@@ -87,7 +89,7 @@ def test_fp16(network, runtime, tmp_path):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_int8(network, runtime, tmp_path):
     outputs = run_checked(runtime, network.folder / "int8.engine", network.inputs, tmp_path)
-    assert network.share > (0.5 if network.name == "transformer" else 0.99)
+    assert network.share > (0.5 if network.name in ("transformer", "channels first") else 0.99)
     assert_close(outputs, network.in_float, 24)
     assert_close(outputs, network.in_qdq, 40)
     if network.name in WITHOUT_TRANSCENDENTALS and runtime != "reference":
@@ -138,4 +140,4 @@ def test_every_gpu_tile(loop, tmp_path):
     inputs = {"x": np.abs(graphs.normal(2, 136, 13, 11)) - np.float32(0.3)}
     engine = octavo.build(model, "int8", calibration=[inputs], device="cpu")
     engine.save(tmp_path / "m.engine")
-    assert_close(run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=30), engine.run(inputs), np.inf)
+    assert_close(run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=45 if HAS_GPU else 24), engine.run(inputs), np.inf)

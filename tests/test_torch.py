@@ -281,6 +281,7 @@ def test_bad_input(model, compiled):
 @pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
 def test_streams_and_cuda_graphs(model, compiled):
     x, side, graph = random(2, 3, 12, 12), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    compiled(x * 2)  # a first call loads kernels, which waits
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         torch.cuda._sleep(10**8)

@@ -76,10 +76,11 @@ std::vector<Tensor> run_reference(const onnx::ModelProto& model, const Tensors& 
 std::vector<Tensor> run_checked(const engine::EngineFile& file, const Tensors& inputs, const Options& options) {
   int tile = options.first_tile;
   std::set<std::string> used;
-  const auto choose = [&](const plan::Step& step, std::vector<cuda::Tile> tiles) {
+  const auto choose = [&](const cuda::Choice& choice) {
+    std::vector<cuda::Tile> tiles = choice.ranked;
     const auto is_other = [&](const cuda::Tile& candidate) { return name_of(candidate.family) != options.family; };
     if (!std::ranges::all_of(tiles, is_other)) std::erase_if(tiles, is_other);
-    if (step.conv) used.insert(tiles[tile % tiles.size()].text());
+    if (choice.step.conv) used.insert(tiles[tile % tiles.size()].text());
     return tiles[tile % tiles.size()];
   };
   const auto backend =
@@ -90,7 +91,8 @@ std::vector<Tensor> run_checked(const engine::EngineFile& file, const Tensors& i
   for (++tile; tile < options.first_tile + options.tiles; ++tile) {
     if (same_bytes(harness.run(), outputs)) continue;
     within(fmt::format("tile {}", tile), [&] { check_steps(harness); });
-    if (file.half != engine::HalfUse::Products) fail("tile {} changes the outputs", tile);
+    const auto attends = [](const plan::Step& step) { return step.combine == ir::Op::Attend; };
+    if (file.half != engine::HalfUse::Products && std::ranges::none_of(harness.plan.steps, attends)) fail("tile {} changes the outputs", tile);
   }
   fmt::print("{} steps match the reference on {}\n{}\n", harness.plan.steps.size(), backend->description(),
              fmt::join(used, ", "));

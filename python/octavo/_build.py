@@ -84,6 +84,8 @@ def build(
     device: str | None = None,
     threads: int | None = None,
     targets: Sequence[str] = (),
+    tune: bool = False,
+    pixels: bool = False,
     max_error: float | None = _native.DEFAULT_MAX_ERROR,
     keep_float: str | Sequence[str] = (),
     html: Path | None = None,
@@ -105,7 +107,7 @@ def build(
         options.set_method(method or "percentile", percentile)
     options.cache, options.cache_use = cache or "", _chosen("cache_use", _native.CacheUse, cache_use)
     options.max_error, options.keep_float, options.html = max_error, as_list(keep_float), html or ""
-    options.targets = as_list(targets)
+    options.targets, options.tune, options.takes_pixels = as_list(targets), tune, pixels
     profiles = [shapes] if isinstance(shapes, Mapping) else shapes or []
     options.profiles = [
         {name: _native.ShapeRange(*corners_of(name, given)) for name, given in each.items()}

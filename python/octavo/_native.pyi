@@ -50,6 +50,8 @@ class BuildOptions(DataOptions):
     keep_float: list[str]
     profiles: list[dict[str, ShapeRange]]
     targets: list[str]
+    tune: bool
+    takes_pixels: bool
     html: _Path
     def set_method(self, name: str, percentile: float | None) -> None: ...
 

@@ -3,6 +3,7 @@
 
 #include "build/calibration.h"
 #include "build/data.h"
+#include "build/pixels.h"
 #include "compare/comparison.h"
 #include "compare/page.h"
 #include "cuda/backend.h"
@@ -10,7 +11,9 @@
 #include "engine/inputs.h"
 #include "engine/report.h"
 #include "engine/state.h"
+#include "engine/tuning.h"
 #include "model/normalise.h"
+#include "octavo/tools.h"
 
 namespace octavo {
 namespace {
@@ -19,6 +22,7 @@ using engine::EngineFile;
 
 void check_options(const fs::path& model, const BuildOptions& options) {
   const bool reads_data = has_data(options);
+  if (!options.takes_pixels) check_recipe_has_photos(options);
   if ((options.precision == Precision::FP32 && reads_data) ||
       (options.precision != Precision::INT8 && (!options.cache.empty() || options.method))) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
@@ -123,7 +127,7 @@ void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets)
   }
 }
 
-void write_page(const fs::path& path, const EngineFile& file, onnx::ModelProto float_model,
+std::string page_for(const fs::path& path, const EngineFile& file, onnx::ModelProto float_model,
                 const std::vector<quantize::Run>& runs, const std::shared_ptr<plan::Backend>& backend,
                 const BuildOptions& options) {
   EngineFile reference;
@@ -132,13 +136,14 @@ void write_page(const fs::path& path, const EngineFile& file, onnx::ModelProto f
   for (const quantize::Run& run : runs) comparison.add(run);
   Json result = comparison.result(options.max_error);
   result["warnings"] = file.report.at("warnings");
-  write_file(options.html, comparing::page_for(result, path.filename().string(), "The engine"));
+  return comparing::page_for(result, path.filename().string(), "The engine");
 }
 
 std::vector<cuda::Target> targets_for(const BuildOptions& options, Device device) {
   std::vector<cuda::Target> targets;
   for (const std::string& name : options.targets) targets.push_back(cuda::Target::named(name));
   if (!targets.empty() && !cuda::problem_with_compiler().empty()) fail("{}", cuda::problem_with_compiler());
+  if (options.tune && !device.is_cuda()) fail("tuning times GPU kernels, but the build runs on the CPU; build on the GPU, or leave --tune out");
   if (device.is_cuda()) targets.push_back(cuda::Target::of_device(device.index));
   return targets;
 }
@@ -175,8 +180,8 @@ Engine build(const fs::path& path, const BuildOptions& options) {
   }
   if (options.precision == Precision::INT8 && !calibrates && !options.keep_float.empty())
     fail("the model is already quantized, so keep-float cannot apply; calibrate its float form instead");
-  if (!options.targets.empty() && file.usual_shapes.empty() && !calibrates)
-    fail("compiling for a target needs the inputs' shapes; give --opt-shapes");
+  if ((options.tune || !options.targets.empty()) && file.usual_shapes.empty() && !calibrates)
+    fail("{} needs the inputs' shapes; give --opt-shapes", options.tune ? "tuning" : "compiling for a target");
 
   std::shared_ptr<plan::Backend> backend = engine::make_backend(device, options.threads);
   engine::log_device(options, *backend);
@@ -197,10 +202,13 @@ Engine build(const fs::path& path, const BuildOptions& options) {
                             lower::lower(file.model, engine::in_order(inputs, file.usual_shapes), on_gpu).layers,
                             float_reasons);
     warn_of_retreat(file.report);
-    if (!targets.empty()) compile_kernels(file, targets);
   }
+  const std::string page = options.html.empty() ? "" : page_for(path, file, std::move(float_model), calibration.kept(), backend, options);
+  if (options.takes_pixels) take_pixels(file, options.preprocess);
+  if (options.tune) engine::tune(file, random_inputs(engine::for_brief_use(file.model, backend, file), {}, {}, 0), device.index);
+  if (!targets.empty() && file.usual_shapes.size() == model::inputs_of(file.model).size()) compile_kernels(file, targets);
   if (!options.output.empty()) write_file(options.output, engine::serialize(file));
-  if (!options.html.empty()) write_page(path, file, std::move(float_model), calibration.kept(), backend, options);
+  if (!options.html.empty()) write_file(options.html, page);
   if (device.is_cuda()) backend = engine::make_backend(device, options.threads, file.kernels);
   return Engine(std::make_shared<EngineState>(std::move(file), std::move(backend)));
 }

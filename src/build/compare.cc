@@ -41,6 +41,7 @@ Data random_data(const EngineFile& file, const std::shared_ptr<plan::Backend>& b
 }  // namespace
 
 std::string compare(const fs::path& reference_path, const fs::path& candidate_path, const CompareOptions& options) {
+  check_recipe_has_photos(options);
   const bool is_random = !has_data(options);
   std::vector<fs::path> read = data_files(options);
   read.insert(read.end(), {reference_path, candidate_path});

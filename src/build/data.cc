@@ -77,10 +77,13 @@ bool has_data(const DataOptions& options) {
                             !options.loader_script.empty()};
   const auto sources = std::ranges::count(given, true);
   if (sources > 1) fail("give one kind of calibration data: photos, arrays, files of arrays or a loader script");
-  if (options.preprocess && options.images.empty())
-    fail("preprocessing applies to a folder of photos; add --images or leave it out");
   if (options.max_samples < 0) fail("max_samples cannot be negative");
   return sources == 1;
+}
+
+void check_recipe_has_photos(const DataOptions& options) {
+  if (options.preprocess && options.images.empty())
+    fail("preprocessing applies to a folder of photos; add --images or leave it out");
 }
 
 std::vector<fs::path> data_files(const DataOptions& options) {

@@ -1,8 +1,12 @@
 #include "cuda/backend.h"
 
+#include <mutex>
+#include <ranges>
+
+#include "base/system.h"
 #include "cuda/kernel_store.h"
 #include "cuda/runner.h"
-#include "cuda/source.h"
+#include "cuda/step_kernels.h"
 #include "cuda/weights.h"
 
 namespace octavo::cuda {
@@ -11,7 +15,7 @@ namespace {
 using plan::Binding;
 using plan::Step;
 
-bool is_empty(const Step& step, const Binding& binding) { return binding(product(step.rows) * step.lanes) == 0; }
+bool is_empty(const Step& step, const Binding& binding) { return element_count(binding(step.rows)) * binding(step.lanes) == 0; }
 
 struct Gpu {
   Gpu(int index, KernelImages images, TileChooser choose)
@@ -26,13 +30,14 @@ struct Gpu {
   DeviceContext context;
   KernelStore kernels;
   TileChooser choose;
+  std::mutex binding;  // guards the kernels, and what plans keep of them
 };
 
 class LoadedPlan final : public plan::LoadedPlan {
  public:
   LoadedPlan(const plan::Plan& plan, Gpu& gpu) : plan_(plan), gpu_(gpu), constants_(plan.buffers.size()) {
     for (const Step& step : plan.steps) {
-      sources_.emplace_back(plan, step);
+      kernels_.emplace_back(plan, step, gpu.target);
       for (const int read : step.buffers_read()) {
         const plan::Buffer& buffer = plan.buffers[read];
         if (buffer.kind == plan::Buffer::Kind::Constant && !constants_[read])
@@ -43,20 +48,27 @@ class LoadedPlan final : public plan::LoadedPlan {
 
   std::unique_ptr<plan::Runner> bind(const Binding& binding, void* scratch, int* fault, bool compiled_only) override {
     const auto entered = gpu_.context.enter();
+    const std::scoped_lock lock(gpu_.binding);
     std::vector<int> numbers;
-    std::vector<Tile> tiles;
-    std::vector<std::string> texts;
+    std::vector<KernelStore::Request> requests;
     for (int i = 0; i < count_of(plan_.steps); ++i) {
       if (is_empty(plan_.steps[i], binding)) continue;
-      numbers.push_back(i);
-      tiles.push_back(choose_tile(i, binding, compiled_only));
-      texts.push_back(sources_[i].with_tile(tiles.back()));
+      StepKernels& kernels = kernels_[numbers.emplace_back(i)];
+      const int tile = choose_tile(plan_.steps[i], kernels, binding, compiled_only);
+      requests.push_back({kernels.key(tile), kernels.tiles[tile], [&kernels, tile] { return kernels.source.with_tile(kernels.tiles[tile]); }});
     }
-    const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(texts, tiles);
+    const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(requests);
     std::vector<BoundStep> steps;
     for (int i = 0; i < count_of(numbers); ++i)
-      steps.push_back(bind_step(numbers[i], tiles[i], kernels[i], binding, static_cast<char*>(scratch), fault));
-    return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches());
+      steps.push_back(bind_step(numbers[i], requests[i].tile, kernels[i], binding, static_cast<char*>(scratch), fault));
+    if (!environment("X_DAG").empty()) {
+      std::vector<const Step*> running;
+      for (const BoundStep& bound : steps) {
+        if (!bound.step->is_setup) running.push_back(bound.step);
+      }
+      return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches(), plan::prerequisites(running, binding));
+    }
+    return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches(), {});
   }
 
  private:
@@ -64,17 +76,21 @@ class LoadedPlan final : public plan::LoadedPlan {
     Owned filters, corrections;
   };
 
-  Tile choose_tile(int number, const Binding& binding, bool compiled_only) {
-    const std::vector<Tile> ranked = ranked_tiles(plan_, plan_.steps[number], binding, gpu_.target);
-    if (gpu_.choose) return gpu_.choose(plan_.steps[number], ranked);
-    const auto is_compiled = [&](const Tile& tile) { return gpu_.kernels.has(sources_[number].with_tile(tile)); };
-    if (!compiled_only && problem_with_compiler().empty()) return ranked[0];
-    const auto compiled = std::ranges::find_if(ranked, is_compiled);
-    return compiled != ranked.end() ? *compiled : ranked[0];
+  int choose_tile(const Step& step, StepKernels& kernels, const Binding& binding, bool compiled_only) {
+    const KernelImages& images = gpu_.kernels.images();
+    const Workload workload(step, binding, gpu_.target);
+    const std::vector<int> order = kernels.rank(workload, binding, images);
+    if (gpu_.choose) {
+      Choice choice{step, workload, {}, kernels.choice_key(binding)};
+      for (const int tile : order) choice.ranked.push_back(kernels.tiles[tile]);
+      return static_cast<int>(std::ranges::find(kernels.tiles, gpu_.choose(choice)) - kernels.tiles.begin());
+    }
+    if (!compiled_only && problem_with_compiler().empty()) return order[0];
+    const auto compiled = std::ranges::find_if(order, [&](int tile) { return images.contains(kernels.key(tile)); });
+    return compiled != order.end() ? *compiled : order[0];
   }
 
   const Weights& weights_for(const plan::Convolution& conv, const Tile& tile) {
-    const std::scoped_lock lock(mutex_);
     Weights& weights = weights_[{&conv, packing_key(tile)}];
     if (!weights.filters) {
       if (conv.zero_point != 0) weights.corrections = gpu_.context.upload(bytes_of(pack_corrections(conv, tile)));
@@ -85,11 +101,9 @@ class LoadedPlan final : public plan::LoadedPlan {
 
   int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel,
                       const Binding& binding) const {
-    const int64_t rows = binding(product(step.rows)), column_tiles = ceil_div(binding(step.lanes), tile.columns);
-    if (is_product(step.combine))
-      return binding(step.matrices()) * ceil_div(binding(step.matrix_rows()), tile.rows) * column_tiles;
-    if (!step.conv) return ceil_div(rows * column_tiles, tile.rows);
-    const int64_t row_tiles = ceil_div(rows, tile.rows);
+    const Workload workload(step, binding, gpu_.target);
+    const int64_t row_tiles = workload.row_tiles(tile), column_tiles = workload.column_tiles(tile);
+    if (!step.conv && !is_product(step.combine)) return ceil_div(element_count(binding(step.rows)) * column_tiles, tile.rows);
     if (!tile.is_persistent()) return row_tiles * column_tiles;
     const int64_t at_once =
         std::max<int64_t>(int64_t{gpu_.target.multiprocessors} * kernel.resident_blocks / column_tiles, 1);
@@ -101,7 +115,7 @@ class LoadedPlan final : public plan::LoadedPlan {
     const Step& step = plan_.steps[number];
     std::vector<void*> addresses;
     std::vector<BoundStep::Open> open;
-    for (const plan::Access* access : sources_[number].accesses()) {
+    for (const plan::Access* access : kernels_[number].source.accesses()) {
       const int64_t offset = binding(access->offset) * size_of(access->dtype),
                     in_scratch = binding.offsets[access->buffer];
       char* base = in_scratch >= 0 ? scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
@@ -113,16 +127,15 @@ class LoadedPlan final : public plan::LoadedPlan {
     addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get(), fault});
 
     Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses,
-                  sources_[number].sizes(binding));
+                  kernels_[number].source.sizes(binding, number % 2 != 0 && environment("X_FORWARD").empty()));
     if (step.conv && tile.family == Family::Wgmma) launch.set_tensor_map(*step.conv, binding, pixels);
     return {&step, std::move(launch), std::move(open), binding(step.multiply_adds())};
   }
 
   const plan::Plan& plan_;
   Gpu& gpu_;
-  std::vector<StepSource> sources_;  // by step
+  std::vector<StepKernels> kernels_;  // by step
   std::vector<Owned> constants_;     // by buffer
-  std::mutex mutex_;
   std::map<std::pair<const plan::Convolution*, std::array<int, 4>>, Weights> weights_;
 };
 
@@ -170,11 +183,13 @@ std::shared_ptr<plan::Backend> make_backend(int device, KernelImages images, Til
   return std::make_shared<Backend>(device, std::move(images), std::move(choose));
 }
 
-void precompile(const plan::Plan& plan, const Binding& binding, const Target& target, KernelImages& images) {
+void precompile(const plan::Plan& plan, const Binding& binding, const Target& target, KernelImages& images, int ranks) {
   std::vector<std::string> sources;
   for (const Step& step : plan.steps) {
-    if (!is_empty(step, binding))
-      sources.push_back(StepSource(plan, step).with_tile(ranked_tiles(plan, step, binding, target)[0]));
+    if (is_empty(step, binding)) continue;
+    StepKernels kernels(plan, step, target);
+    for (const int tile : kernels.rank({step, binding, target}, binding, images) | std::views::take(ranks))
+      sources.push_back(kernels.source.with_tile(kernels.tiles[tile]));
   }
   compile_missing(sources, target, images);
 }

@@ -45,6 +45,7 @@ enum : std::uint8_t {
   kRelaxedCapture = 2,
   kOutOfMemory = 2,
   kMappedToDevice = 2,
+  kSetDependencies = 1,
 };
 
 // Exported name and parameters. Device addresses are 64 bits wide, and so are passed as pointers.
@@ -77,6 +78,7 @@ enum : std::uint8_t {
   X(cuStreamIsCapturing, Handle, int*)                                                                                \
   X(cuStreamBeginCapture_v2, Handle, int)                                                                             \
   X(cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*)                   \
+  X(cuStreamUpdateCaptureDependencies, Handle, Handle*, std::size_t, unsigned) \
   X(cuStreamEndCapture, Handle, Handle*)                                                                              \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                                      \
   X(cuGraphExecKernelNodeSetParams_v2, Handle, Handle, const KernelNode*)                                             \

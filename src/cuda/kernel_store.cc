@@ -2,31 +2,28 @@
 
 namespace octavo::cuda {
 
-bool KernelStore::has(const std::string& source) {
-  const std::scoped_lock lock(mutex_);
-  return images_.contains(kernel_key(source, target_));
-}
-
-std::vector<KernelStore::Kernel> KernelStore::get(const std::vector<std::string>& sources,
-                                                  const std::vector<Tile>& tiles) {
-  const std::scoped_lock lock(mutex_);
-  compile_missing(sources, target_, images_);
+std::vector<KernelStore::Kernel> KernelStore::get(const std::vector<Request>& requests) {
+  std::vector<std::string> missing;
+  for (const Request& request : requests) {
+    if (!images_.contains(request.key)) missing.push_back(request.source());
+  }
+  compile_missing(missing, target_, images_);
   std::vector<Kernel> kernels;
-  for (int i = 0; i < count_of(sources); ++i) {
-    const std::string key = kernel_key(sources[i], target_);
-    if (!loaded_.contains(key)) loaded_.emplace(key, load(key, sources[i], tiles[i]));
-    kernels.push_back(loaded_.at(key));
+  for (const Request& request : requests) {
+    if (!loaded_.contains(request.key)) loaded_.emplace(request.key, load(request));
+    kernels.push_back(loaded_.at(request.key));
   }
   return kernels;
 }
 
-KernelStore::Kernel KernelStore::load(const std::string& key, const std::string& source, const Tile& tile) {
+KernelStore::Kernel KernelStore::load(const Request& request) {
+  const auto& [key, tile, source] = request;
   const Driver& api = driver();
   Handle module = nullptr;
   if (api.cuModuleLoadData(&module, images_.at(key).data()) != 0) {
     // The engine may have been built with an NVRTC newer than this driver.
     images_.erase(key);
-    compile_missing({source}, target_, images_);
+    compile_missing({source()}, target_, images_);
     check(api.cuModuleLoadData(&module, images_.at(key).data()), "loading a kernel");
   }
   modules_.push_back(context_.own(module, api.cuModuleUnload));

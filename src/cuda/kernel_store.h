@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mutex>
+#include <functional>
 
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
@@ -8,26 +8,30 @@
 
 namespace octavo::cuda {
 
-/// The kernels of one engine on one GPU, compiled and loaded on demand. Threads may share it.
+/// The kernels of one engine on one GPU, compiled and loaded on demand.
 class KernelStore {
  public:
   struct Kernel {
     Handle function = nullptr;
     int resident_blocks = 0;  ///< that fit one multiprocessor
   };
+  struct Request {
+    std::string key;
+    Tile tile;
+    std::function<std::string()> source;
+  };
 
   KernelStore(const DeviceContext& context, const Target& target, KernelImages images)
       : context_(context), target_(target), images_(std::move(images)) {}
 
-  bool has(const std::string& source);
-  std::vector<Kernel> get(const std::vector<std::string>& sources, const std::vector<Tile>& tiles);
+  const KernelImages& images() const { return images_; }
+  std::vector<Kernel> get(const std::vector<Request>& requests);
 
  private:
-  Kernel load(const std::string& key, const std::string& source, const Tile& tile);
+  Kernel load(const Request& request);
 
   const DeviceContext& context_;
   Target target_;
-  std::mutex mutex_;
   KernelImages images_;
   std::map<std::string, Kernel> loaded_;
   std::vector<Owned> modules_;

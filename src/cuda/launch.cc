@@ -38,7 +38,7 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
                       pitch = conv.pitch * size_of(conv.pixels.dtype), batch = binding(conv.batch);
   const std::uint64_t height = binding(conv.size[0]), width = binding(conv.size[1]);
   const std::array<std::uint64_t, 3> strides = {pitch, pitch * width, pitch * width * height};
-  const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(tile_.rows)};
+  const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(loaded_rows(conv, tile_))};
   const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(conv.stride[1]),
                                          static_cast<unsigned>(conv.stride[0]), 1};
   if (is_pointwise(conv)) {
@@ -49,7 +49,10 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
     return;
   }
   // The corners bound the windows' top left pixels, width first.
-  const auto upper = [&](int axis) { return conv.pad_after[axis] - (conv.taps(axis) - 1) * conv.dilation[axis]; };
+  const auto upper = [&](int axis) {
+    if (axis == 1 && tile_.shifts > 1) return std::max(conv.pad_after[1] - conv.pad_before[1], 0);
+    return conv.pad_after[axis] - (conv.taps(axis) - 1) * conv.dilation[axis];
+  };
   check(driver().cuTensorMapEncodeIm2col(
             parameter(), kBytes, 4, pixels, std::array{channels, width, height, batch}.data(), strides.data(),
             std::array{-conv.pad_before[1], -conv.pad_before[0]}.data(), std::array{upper(1), upper(0)}.data(), box[0],
@@ -82,11 +85,16 @@ void Launch::update(Handle graph, Handle node) {
   check(driver().cuGraphExecKernelNodeSetParams_v2(graph, node, &settings), "giving a graph new addresses");
 }
 
-Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap) {
+Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Prerequisites& prerequisites) {
   const Driver& api = driver();
   const Owned stream = context.make_stream();
   check(api.cuStreamBeginCapture_v2(stream.get(), kRelaxedCapture), "recording a graph");
   for (Launch* launch : launches) {
+    if (!prerequisites.empty()) {
+      std::vector<Handle> earlier;
+      for (const int position : prerequisites[nodes_.size()]) earlier.push_back(nodes_[position]);
+      check(api.cuStreamUpdateCaptureDependencies(stream.get(), earlier.data(), earlier.size(), kSetDependencies), "recording a graph");
+    }
     launch->enqueue(stream.get(), overlap && !nodes_.empty());
     int status = 0;
     const Handle* last = nullptr;

@@ -36,7 +36,7 @@ class Launch {
 
 class Graph {
  public:
-  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap);
+  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Prerequisites& prerequisites = {});
 
   void replay(Handle stream) const;
   /// After the launch at `position` has changed.

@@ -5,8 +5,8 @@ namespace {
 
 class Runner final : public plan::Runner {
  public:
-  Runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap)
-      : context_(context), overlap_(overlap) {
+  Runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites)
+      : context_(context), overlap_(overlap), prerequisites_(std::move(prerequisites)) {
     for (BoundStep& bound : steps) (bound.step->is_setup ? setup_ : steps_).push_back(std::move(bound));
   }
 
@@ -31,7 +31,7 @@ class Runner final : public plan::Runner {
     if (!graph_) {
       std::vector<Launch*> launches;
       for (BoundStep& bound : steps_) launches.push_back(&bound.launch);
-      graph_.emplace(context_, launches, overlap_);
+      graph_.emplace(context_, launches, overlap_, prerequisites_);
     }
     graph_->replay(stream);
   }
@@ -64,6 +64,7 @@ class Runner final : public plan::Runner {
 
   const DeviceContext& context_;
   bool overlap_, has_run_ = false;
+  plan::Prerequisites prerequisites_;
   std::vector<BoundStep> setup_, steps_;
   plan::Io io_;
   std::optional<Graph> graph_;
@@ -71,8 +72,8 @@ class Runner final : public plan::Runner {
 
 }  // namespace
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap) {
-  return std::make_unique<Runner>(context, std::move(steps), overlap);
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites) {
+  return std::make_unique<Runner>(context, std::move(steps), overlap, std::move(prerequisites));
 }
 
 }  // namespace octavo::cuda

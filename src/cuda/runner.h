@@ -19,6 +19,6 @@ struct BoundStep {
   int64_t multiply_adds;
 };
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap);
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites);
 
 }  // namespace octavo::cuda

@@ -89,8 +89,8 @@ std::string StepSource::divisor(const ir::Dim& dim) {
   return fmt::format("a.size[{}]", parameters_.size() - 1);
 }
 
-std::vector<int> StepSource::sizes(const plan::Binding& binding) const {
-  std::vector<int> fields;
+std::vector<int> StepSource::sizes(const plan::Binding& binding, bool is_backwards) const {
+  std::vector<int> fields = {is_backwards ? 1 : 0};
   for (const Parameter& parameter : parameters_) {
     const int64_t value = binding(parameter.dim);
     std::ranges::copy(parameter.is_divisor ? divisor_fields(value) : std::array{static_cast<int>(value), 0, 0},
@@ -240,6 +240,8 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
     text += getter("Divisor", "output_" + extent, divisor(is_pointwise(conv) ? 1 : conv.outputs[axis]));
   }
   text += getter("int", "rows", size(product(step_.rows)));
+  text += getter("Divisor", "padded_line", divisor(can_shift(conv) ? padded_line(conv) : 1));
+  text += getter("int", "padded_rows", size(can_shift(conv) ? padded_rows(conv) : 1));
   text += getter("const Pixel*", "pixels", pointer(conv.pixels));
   text += getter("const void*", "weights", fmt::format("a.address[{}]", accesses_.size()));
   text += getter("const int*", "corrections", fmt::format("static_cast<int*>(a.address[{}])", accesses_.size() + 1));
@@ -305,7 +307,8 @@ std::string StepSource::print_rows() {
   }
   const int64_t trips = step_.lanes.is_constant() ? ceil_div(step_.lanes.sample(), ir::kRowWays) : kMaxElements;
   std::string text =
-      alias("Sum", DType::Float32) + constant("kPasses", passes) + constant("kUnroll", trips <= 10 ? trips : 2);
+      alias("Sum", DType::Float32) + constant("kPasses", passes) + constant("kUnroll", trips <= 10 ? std::max<int64_t>(trips, 1) : 2);
+  text += flag("kHasWholeRuns", step_.lanes.known_divisor() % 4 == 0);
   text += getter("int", "rows", size(product(step_.rows)));
   text += getter("int", "lanes", size(step_.lanes));
   return text + fmt::format("  OCTAVO_DEVICE static constexpr bool is_sum(int pass) {{ return {}; }}\n", sums);
@@ -346,10 +349,11 @@ std::string StepSource::with_tile(const Tile& tile) const {
     settings += constant("kWarpRows", tile.warp_rows) + constant("kWarpColumns", tile.warp_columns);
     settings += constant("kDepth", tile.depth) + constant("kStages", tile.stages) + constant("kSplit", tile.split);
     settings += constant("kSharedBytes", tile.shared_bytes) + flag("kResident", tile.resident);
-    settings += flag("kPrefetches", tile.prefetched_registers(row_load_bytes(step_)) > 0);
+    settings += constant("kTeams", tile.teams) + constant("kShifts", tile.shifts) + constant("kSpan", tile.span);
+    settings += constant("kUnitsAhead", tile.units_ahead(row_load_bytes(step_))) + constant("kRegisters", tile.registers());
   }
   return fmt::format(
-      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  Divisor size[{}];\n}};\n{}struct Tile "
+      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor size[{}];\n}};\n{}struct Tile "
       "{{\n{}}};\n#include \"{}.cuh\"\n",
       tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 3, parameters_.size() + 1, text_,
       settings, name_of(tile.family));

@@ -13,7 +13,7 @@ class StepSource {
   std::string with_tile(const Tile& tile) const;
 
   /// The kernel's one parameter holds a tensor map (for wgmma), then addresses, then these.
-  std::vector<int> sizes(const plan::Binding& binding) const;
+  std::vector<int> sizes(const plan::Binding& binding, bool is_backwards) const;
   /// The accesses whose addresses it takes. A convolution's packed weights and corrections follow, and then
   /// the place to report a fault.
   const std::vector<const plan::Access*>& accesses() const { return accesses_; }

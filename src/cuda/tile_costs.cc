@@ -1,86 +1,128 @@
-// The cost model: microseconds as a weighted sum of terms, with weights per family that were fitted on an H100.
+// Microseconds from weighted terms, with weights per family that were fitted on an H100.
 // tools/time_tiles measures, and tools/fit_tile_costs.py fits.
+#include "cuda/tile_costs.h"
+
 #include <cmath>
 #include <numeric>
-
-#include "cuda/tiles.h"
 
 namespace octavo::cuda {
 namespace {
 
 // By family.
-constexpr std::array<CostTerms, 4> kWeights = {{
-    {0.714, 1.69, 0.00278, 0.00392, 0, 0, 1.35e-06, 1.25e-05, 0, 1.15e-05, 0, 0, 0},
-    {0.244, 0.572, 0.00369, 0.0022, 0.108, 3.33e-05, 2.75e-07, 7.27e-06, 1.69e-06, 2.7e-05, 0, 0, 4.06e-05},
-    {0.643, 0.491, 0.0011, 0.000955, 0, 4.95e-05, 2.67e-07, 7.66e-06, 0, 1.8e-05, 5.05e-05, 0, 0},
-    {0.672, 0.066, 0.00175, 0.000535, 0.0454, 3.04e-05, 4.42e-08, 1.25e-05, 1.95e-06, 2.71e-05, 0, 4.79e-07, 7.47e-05},
+constexpr std::array<CostTerms, 6> kWeights = {{
+    {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
+    {0.244, 0.572, 0.00369, 0.0022, 0.108, 3.33e-05, 0, 0, 0, 0, 3.5e-07, 0, 1.7e-05, 0, 7e-06, 4e-05},
+    {0.643, 0.491, 0.0011, 0.000955, 0, 4.95e-05, 5e-05, 0, 0, 0, 3.5e-07, 0, 1.5e-05, 0, 7e-06, 4e-05},
+    {0.9, 0.066, 0.001, 0.0003, 0.0454, 2e-05, 0, 4.79e-07, 2e-05, 2e-6, 1.6e-07, 5e-6, 1.6e-05, 1e-3, 6e-06, 4e-05},
+    {1, 0, 0, 0.004, 0, 0, 0, 0, 0, 0, 5e-4, 0, 0, 0, 0, 0},
+    {1, 0, 0, 0.01, 0, 0, 0, 0, 0, 0, 4e-4, 0, 3e-5, 0, 0, 0},
 }};
 
-double estimate(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
-  if (tile.family == Family::Attention) {
-    // Fetching the keys and values takes a block about as long as working on 32 queries.
-    const int64_t blocks = binding(step.matrices()) * ceil_div(binding(step.matrix_rows()), tile.rows);
-    return static_cast<double>(ceil_div(blocks, target.multiprocessors) * (tile.rows + 32));
-  }
-  const CostTerms terms = cost_terms(step, tile, binding, target);
-  return std::inner_product(terms.begin(), terms.end(), kWeights.at(static_cast<std::size_t>(tile.family)).begin(),
-                            0.0);
-}
+double real(int64_t count) { return static_cast<double>(count); }
 
-int spilled_registers(const Tile& tile, int load_bytes) {
-  constexpr int kBookkeeping = 48, kRegisterFile = 65536;
-  const int available = std::min(
-      kRegisterFile / (tile.blocks == 1 ? static_cast<int>(round_up(tile.threads, 128)) : tile.threads * tile.blocks) /
-          8 * 8,
-      255);
-  return std::max(
-      tile.warp_rows * tile.warp_columns / 32 + tile.prefetched_registers(load_bytes) + kBookkeeping - available, 0);
+double microseconds(const CostTerms& terms, const CostTerms& weights) {
+  double cubes = 0;
+  for (int i = kLatencyTerms; i < count_of(terms); ++i) {
+    const double load = terms[i] * weights[i];
+    cubes += load * load * load;
+  }
+  return std::inner_product(terms.begin(), terms.begin() + kLatencyTerms, weights.begin(), std::cbrt(cubes));
 }
 
 }  // namespace
 
-CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target) {
-  if (!step.conv) return {};
-  const plan::Convolution& conv = *step.conv;
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const int64_t tiles = ceil_div(binding(product(step.rows)), tile.rows) * ceil_div(conv.filters(), tile.columns);
+Workload::Workload(const plan::Step& step, const plan::Binding& binding, const Target& target)
+    : step_(step),
+      multiprocessors_(target.multiprocessors),
+      rows_(element_count(binding(step.rows))),
+      lanes_(binding(step.lanes)),
+      window_(step.window.empty() ? 1 : binding(step.window[0])),
+      load_bytes_(row_load_bytes(step)) {
+  if (is_product(step.combine)) {
+    matrices_ = binding(step.matrices());
+    rows_ = binding(step.matrix_rows());
+  }
+  if (step.conv) {
+    outputs_ = {binding(step.conv->outputs[0]), binding(step.conv->outputs[1])};
+    padded_rows_ = rows_ / std::max<int64_t>(outputs_[1], 1) * binding(padded_line(*step.conv));
+  }
+  for (const ir::Program::Line& line : step.body.lines)
+    instructions_ += is_transcendental(line.op) ? 4 : is_arithmetic(line.op) || line.op == ir::Op::Load ? 1 : 0;
+}
+
+int64_t Workload::row_tiles(const Tile& tile) const {
+  if (tile.family != Family::Depthwise) return matrices_ * ceil_div(tile.shifts > 1 ? padded_rows_ : rows_, tile.rows);
+  const int64_t patches = ceil_div(outputs_[0], tile.warp_rows) * ceil_div(outputs_[1], 4);
+  return ceil_div(rows_ / (outputs_[0] * outputs_[1]) * patches * ceil_div(lanes_, 4), tile.threads);
+}
+
+CostTerms Workload::cost_terms(const Tile& tile) const {
+  return tile.family < Family::Depthwise ? product_terms(tile) : warp_terms(tile);
+}
+
+CostTerms Workload::product_terms(const Tile& tile) const {
+  if (!step_.conv) return {};
+  const plan::Convolution& conv = *step_.conv;
   // Tiles on an average multiprocessor and on the busiest, and how many of those follow one another.
-  const double average = real(tiles) / target.multiprocessors, busiest = std::ceil(average),
-               rounds = std::ceil(busiest / tile.blocks);
+  const int64_t across = column_tiles(tile), down = row_tiles(tile);
+  const int64_t walkers = std::max<int64_t>(int64_t{multiprocessors_} * tile.blocks / across, 1);
+  const double average = real(across * down) / multiprocessors_;
+  const double busiest = tile.is_persistent() && tile.blocks == 1 && across <= multiprocessors_ ? real(ceil_div(down, walkers)) : std::ceil(average);
+  const double rounds = std::ceil(busiest / (tile.blocks * tile.teams));
   const int64_t steps = depth_steps(conv, tile), warp_steps = ceil_div(steps, tile.split);
-  const double depth = real(steps) * tile.depth, elements = tile.rows * tile.columns;
-  const int load_bytes = row_load_bytes(step);
-  const int instructions =
-      4 + (load_bytes > 0 ? 3 : 0) +
-      (std::ranges::any_of(step.body.lines, ir::is_transcendental, &ir::Program::Line::op) ? 6 : 0);
+  const double depth = real(steps * (tile.family == Family::Wgmma ? std::min<int64_t>(tile.depth, round_up(channel_bytes(conv), 32)) : tile.depth));
+  const double elements = tile.rows * tile.columns, weights = real(steps) * tile.depth * tile.columns;
+  constexpr int kBookkeeping = 48;
+  const int spilled = tile.warp_rows * tile.warp_columns / 32 + tile.units_ahead(load_bytes_) * tile.span * load_bytes_ / 8 +
+                      kBookkeeping - tile.registers();
+  const double memory_bytes = real(rows_) * real(lanes_ * (size_of(step_.store.dtype) + load_bytes_) + channel_bytes(conv) * conv.groups);
   return {
       1,
       std::min(average / tile.blocks, 1.0),  // a full GPU leaves the next kernel no room to start early
       real(tile.threads),
-      // Latency: one warp's depth, its waits for memory, and its epilogue.
-      rounds * real(warp_steps) * tile.depth,
-      rounds * real(ceil_div(warp_steps, tile.stages)),
-      rounds * tile.warp_rows * tile.warp_columns * instructions,
-      // Throughput: products, pixels, streamed weights, and results.
-      busiest * elements * depth,
-      average * tile.rows * depth,
-      tile.resident ? 0 : busiest * tile.columns * depth,
-      average * tile.rows * std::min(tile.columns, conv.filters()) * (size_of(step.store.dtype) + load_bytes),
-      // Overheads: joining splits, spilling, and the zero point at borders.
+      // One warp's depth, its waits for memory, and its epilogue.
+      rounds * depth / tile.split,
+      rounds * real(ceil_div(warp_steps, int64_t{tile.stages} * tile.shifts)),
+      rounds * tile.warp_rows * tile.warp_columns * instructions_,
+      // Joining splits, spilling, the zero point at borders, and waiting for resident weights.
       busiest * elements * (tile.split - 1),
-      busiest * elements * spilled_registers(tile, load_bytes),
+      busiest * elements * std::max(spilled, 0),
       conv.zero_point != 0 && conv.is_padded() ? busiest * elements : 0,
+      tile.resident ? weights * std::min<double>(busiest, tile.blocks) : 0,
+      // Products, shared memory, the second-level cache, rows copied, epilogues, and memory.
+      busiest * elements * depth,
+      busiest * tile.rows * depth * (1 + tile.columns / 64.0),
+      busiest * (tile.rows * depth / tile.shifts + (tile.resident ? 0 : weights)),
+      busiest * tile.rows * real(steps) / tile.shifts,
+      busiest * elements * (instructions_ + 64.0 / tile.span),
+      memory_bytes / multiprocessors_,
   };
 }
 
-std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding,
-                               const Target& target) {
-  std::vector<Tile> tiles = candidate_tiles(plan, step, target);
-  if (tiles.size() == 1) return tiles;
-  std::multimap<double, Tile> by_cost;
-  for (const Tile& tile : tiles) by_cost.emplace(estimate(step, tile, binding, target), tile);
-  std::ranges::transform(by_cost, tiles.begin(), [](const auto& entry) { return entry.second; });
-  return tiles;
+// For kernels whose warps work alone.
+CostTerms Workload::warp_terms(const Tile& tile) const {
+  const double busiest = real(ceil_div(row_tiles(tile), multiprocessors_));
+  // What one warp multiplies, and what the block loads.
+  double work = real(ceil_div(window_, int64_t{tile.depth} * tile.split) * tile.depth), loads = real(window_ * lanes_ * 4);
+  if (step_.conv) {
+    const plan::Convolution& conv = *step_.conv;
+    work = real(tile.warp_rows * 16 * (conv.taps(0) * ceil_div(conv.taps(1), 4) + instructions_));
+    loads = ((tile.warp_rows - 1) * conv.stride[0] + conv.taps(0)) * (3 * conv.stride[1] + conv.taps(1));
+    work += 5 * loads + 100;
+  }
+  CostTerms terms = {1, 0, real(tile.threads), std::ceil(busiest / tile.blocks) * work, 0, 0, busiest * tile.rows * tile.split};
+  terms[kLatencyTerms] = busiest * tile.threads / 32 * work;
+  terms[kLatencyTerms + 2] = busiest * loads;
+  return terms;
+}
+
+std::vector<int> Workload::rank(const std::vector<Tile>& tiles) const {
+  std::vector<int> order = first_axes(count_of(tiles));
+  if (tiles.size() == 1) return order;
+  std::vector<double> costs;
+  for (const Tile& tile : tiles) costs.push_back(microseconds(cost_terms(tile), kWeights.at(static_cast<std::size_t>(tile.family))));
+  std::ranges::stable_sort(order, {}, [&](int i) { return costs[i]; });
+  return order;
 }
 
 }  // namespace octavo::cuda

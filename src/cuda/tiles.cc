@@ -28,26 +28,27 @@ Tile loop_tile(const plan::Step& step) {
           .threads = kThreads};
 }
 
-// Its depth is the keys that a warp takes at a time. That and the split are the same in all, so that results are too.
+// Its depth is the keys that a warp takes at a time.
 std::vector<Tile> attention_tiles(const plan::Step& step, const Target& target) {
   const int64_t width = round_up(step.lanes.sample(), 16),
                 key_bytes = 2 * (round_up(step.window[1].sample(), 16) + width + 16);
-  constexpr int kSplit = 2, kStages = 2;
-  int keys = width > 64 ? 32 : 64;
-  while (key_bytes * keys * kSplit * kStages > target.shared_bytes - kReservedSharedBytes && keys > 16) keys /= 2;
+  constexpr int kStages = 2;
   std::vector<Tile> tiles;
-  for (const int rows : {16, 32, 48, 64, 80, 96}) {
-    const int64_t bytes = std::max(key_bytes * keys * kSplit * kStages, rows * (width + 8) * 4);
-    tiles.push_back({.family = Family::Attention,
-                     .rows = rows,
-                     .columns = 128,
-                     .threads = rows * 2 * kSplit,
-                     .blocks = std::min(96 / rows, 3),
-                     .depth = keys,
-                     .split = kSplit,
-                     .shared_bytes = static_cast<int>(bytes)});
+  for (const auto [rows, split, most_keys] : {std::array{16, 4, 32}, {16, 4, 64}, {32, 4, 32}, {32, 4, 64}, {32, 2, 64}, {48, 2, 64}, {64, 2, 64},
+                                              {64, 1, 64}, {80, 1, 64}, {112, 1, 64}, {128, 1, 64}}) {
+    const int keys = width > 64 ? most_keys / 2 : most_keys, threads = rows * 2 * split;
+    const auto bytes = static_cast<int>(std::max(key_bytes * keys * split * kStages, threads / 2 * (width + 8) * 4));
+    const int blocks = std::min((width > 64 ? 384 : 512) / threads, target.shared_bytes / (bytes + kReservedSharedBytes));
+    if (blocks > 0)
+      tiles.push_back({.family = Family::Attention, .rows = rows, .columns = 128, .threads = threads, .blocks = blocks, .depth = keys,
+                       .split = split, .shared_bytes = bytes});
   }
   return tiles;
+}
+
+bool suits_depthwise_kernel(const Convolution& conv) {
+  return conv.is_depthwise && conv.is_integer() && conv.dilation == std::array{1, 1} &&
+         conv.taps(0) * ceil_div(conv.taps(1), 4) <= 14 && std::max(conv.stride[0], conv.stride[1]) <= 2;
 }
 
 // The limits of the copy engine's im2col mode.
@@ -61,12 +62,16 @@ bool suits_copy_engine(const Convolution& conv) {
 
 class Candidates {
  public:
-  Candidates(const Convolution& conv, int constants, const Target& target)
-      : conv_(conv), constants_(constants), target_(target) {}
+  Candidates(const Convolution& conv, int constants, int result_bytes, const Target& target)
+      : conv_(conv), constants_(constants), result_bytes_(result_bytes), target_(target) {}
 
   std::vector<Tile> list() {
     if (!uses_tensor_cores(conv_)) {
       add_fp32();
+      return tiles_;
+    }
+    if (suits_depthwise_kernel(conv_)) {
+      add_depthwise();
       return tiles_;
     }
     add_staged();
@@ -84,7 +89,14 @@ class Candidates {
     const bool spans_groups = conv_.groups > 1 && conv_.group_filters() % tile.columns != 0;
     if (half_empty || spans_groups || shared_bytes > budget(tile)) return;
     tile.shared_bytes = static_cast<int>(shared_bytes);
-    tiles_.push_back(tile);
+    tile.span = std::gcd(tile.warp_columns, std::max(64 / result_bytes_, 16));
+    if (std::ranges::find(tiles_, tile) == tiles_.end()) tiles_.push_back(tile);
+  }
+
+  void add_depthwise() {
+    const bool is_large = conv_.taps(0) * ceil_div(conv_.taps(1), 4) > 6;
+    for (const int lines : {1, 2, 4})
+      tiles_.push_back({Family::Depthwise, 4 * lines, 8, lines, 4, 128, (is_large ? 4 : 6) - lines / 2});
   }
 
   void add_fp32() {
@@ -138,40 +150,52 @@ class Candidates {
     }
   }
 
+  // The narrowest of the instruction's widths that needs no more tiles than `most` does.
+  int fitted_width(int most) const {
+    const int64_t needed = ceil_div(conv_.group_filters(), ceil_div(conv_.group_filters(), most));
+    for (const int width : {16, 32, 64, 96, 128, 160, 192}) {
+      if (width >= needed) return width;
+    }
+    return most;
+  }
+
   void add_wgmma() {
-    const int64_t padded = round_up(channel_bytes(conv_), 32);
-    const int depth = round_up(padded, 128) * 3 <= padded * 4 ? 128 : round_up(padded, 64) * 3 <= padded * 4 ? 64 : 32;
-    for (const auto [rows, columns, blocks] : {std::array{64, 16, 2},
-                                               {64, 32, 2},
-                                               {64, 32, 4},
-                                               {64, 64, 2},
-                                               {64, 64, 4},
-                                               {64, 128, 2},
-                                               {64, 128, 3},
-                                               {128, 32, 3},
-                                               {128, 64, 2},
-                                               {128, 64, 3},
-                                               {128, 128, 1},
-                                               {128, 128, 2},
-                                               {128, 256, 1},
-                                               {192, 128, 1},
-                                               {256, 128, 1}}) {
-      Tile tile{Family::Wgmma, rows, columns, 16, columns, 2 * rows + 32, blocks, depth};
-      const int64_t weight_bytes = int64_t{columns} * depth, all_weights = depth_steps(conv_, tile) * weight_bytes;
-      const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes;
-      tile.resident = room - all_weights >= int64_t{4} * rows * depth;
-      const int64_t stage_bytes = int64_t{rows} * depth + (tile.resident ? 0 : weight_bytes),
-                    fixed = tile.resident ? all_weights : 0;
-      tile.stages =
-          static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, 4 * depth_steps(conv_, tile)}));
-      if (tile.stages >= 2) add(tile, fixed + tile.stages * stage_bytes + constant_bytes(tile) + kBarrierBytes);
+    const int64_t bytes = round_up(channel_bytes(conv_), 32);
+    const int depth = bytes <= 32 ? 32 : bytes <= 64 || round_up(bytes, 128) * 6 > round_up(bytes, 64) * 7 ? 64 : 128;
+    for (const auto [rows, most_columns, blocks, teams] :
+         {std::array{64, 16, 2, 1}, {64, 32, 2, 1}, {64, 32, 4, 1}, {64, 64, 2, 1}, {64, 64, 4, 1}, {64, 128, 2, 1}, {64, 128, 3, 1},
+          {64, 192, 2, 1}, {128, 32, 3, 1}, {128, 64, 2, 1}, {128, 64, 3, 1}, {128, 128, 1, 1}, {128, 128, 2, 1}, {128, 192, 1, 1},
+          {128, 256, 1, 1}, {192, 128, 1, 1}, {192, 192, 1, 1}, {256, 128, 1, 1}, {64, 128, 1, 4}, {64, 192, 1, 3}, {64, 256, 1, 2}, {128, 128, 1, 2}}) {
+      const int columns = fitted_width(most_columns), consumers = 2 * rows * teams;
+      Tile tile{Family::Wgmma, rows, columns, 16, columns, consumers + (blocks == 1 && most_columns * consumers > 128 * 256 ? 128 : 32), blocks, depth};
+      tile.teams = teams;
+      if (can_shift(conv_)) {
+        Tile shifting = tile;
+        shifting.shifts = conv_.taps(1);
+        add_with_stages(shifting);
+      }
+      add_with_stages(tile);
     }
   }
 
-  static constexpr int64_t kMostStages = 16, kBarrierBytes = 16 * kMostStages + 32;
+  void add_with_stages(Tile tile) {
+    const int64_t weight_bytes = int64_t{tile.columns} * tile.depth, all_weights = depth_steps(conv_, tile) * weight_bytes;
+    const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes, pixel_bytes = round_up(loaded_rows(conv_, tile), 8) * tile.depth;
+    tile.resident = room - all_weights >= (tile.shifts > 1 ? 3 : 4) * pixel_bytes;
+    const int64_t stage_bytes = pixel_bytes + (tile.resident ? 0 : tile.shifts * weight_bytes), fixed = tile.resident ? all_weights : 0;
+    tile.stages = static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, (3 + tile.teams) * depth_steps(conv_, tile) / tile.shifts}));
+    if (tile.stages < 3 && tile.shifts > 1 && tile.depth == 128) {
+      tile.depth = 64;
+      add_with_stages(tile);
+    } else if (tile.stages >= 2 && (tile.resident || tile.teams == 1 || tile.rows > 64)) {
+      add(tile, fixed + tile.stages * stage_bytes + constant_bytes(tile) + kBarrierBytes);
+    }
+  }
+
+  static constexpr int64_t kMostStages = 16, kBarrierBytes = 16 * kMostStages + 64;
 
   const Convolution& conv_;
-  int constants_;
+  int constants_, result_bytes_;
   const Target& target_;
   std::vector<Tile> tiles_;
 };
@@ -179,14 +203,38 @@ class Candidates {
 }  // namespace
 
 std::string_view name_of(Family family) {
-  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "loop", "tally",
-                                 "rows",      "product",         "attention",       "routine"};
+  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "conv_depthwise", "attention", "loop", "tally",
+                                 "rows",      "product", "routine"};
   return kNames.at(static_cast<std::size_t>(family));
 }
 
+int Tile::registers() const {
+  // Each quarter of a multiprocessor has 512 for each lane of its warps.
+  const int even = std::min(512 / static_cast<int>(ceil_div(int64_t{threads} / 32 * blocks, 4)) / 8 * 8, 255);
+  if (family != Family::Wgmma || threads % 128 != 0) return even;
+  constexpr int kProducers = 32;
+  return even + (even - kProducers) / (threads / 128 - 1) / 8 * 8;
+}
+
+int Tile::units_ahead(int load_bytes) const {
+  constexpr int kBookkeeping = 56;
+  const int room = std::clamp(registers() - warp_rows * warp_columns / 32 - kBookkeeping, 16, 64);
+  return load_bytes == 0 ? 0 : std::min(room * 8 / (span * load_bytes), warp_rows / 16 * warp_columns / span);
+}
+
 std::string Tile::text() const {
-  if (family >= Family::Loop && family != Family::Attention) return std::string(name_of(family));
-  return fmt::format("{} {}x{}{}", name_of(family), rows, columns, split > 1 ? fmt::format(" split {}", split) : "");
+  std::string text(name_of(family));
+  if (family >= Family::Loop) return text;
+  text += fmt::format(" {}x{}", rows, columns);
+  for (const auto& [name, count] : {std::pair("split", split), {"teams", teams}, {"shifts", shifts}}) {
+    if (count > 1) text += fmt::format(" {} {}", name, count);
+  }
+  return text + fmt::format(" ({}x{}, {})", blocks, threads, depth);
+}
+
+bool can_shift(const Convolution& conv) {
+  const int reach = (conv.taps(1) - 1) * conv.dilation[1];
+  return conv.stride[1] == 1 && reach > 0 && reach <= 32 && conv.taps(1) <= 7 && std::min(conv.pad_before[1], conv.pad_after[1]) <= reach;
 }
 
 int64_t depth_steps(const Convolution& conv, const Tile& tile) {
@@ -242,7 +290,7 @@ std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step
   if (step.has_row_reductions())
     return {{.family = Family::Rows, .rows = 4, .columns = ir::kLongestRow, .threads = 128}};
   if (!step.conv) return {loop_tile(step)};
-  return Candidates(*step.conv, count_of(filter_constants(plan, step)), target).list();
+  return Candidates(*step.conv, count_of(filter_constants(plan, step)), size_of(step.store.dtype), target).list();
 }
 
 }  // namespace octavo::cuda

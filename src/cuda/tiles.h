@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 /// Each is a file in cuda/kernels.
-enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Loop, Tally, Rows, Product, Attention, Routine };
+enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Depthwise, Attention, Loop, Tally, Rows, Product, Routine };
 
 std::string_view name_of(Family family);
 
@@ -22,15 +22,19 @@ struct Tile {
   int split = 1;          ///< warps that share the depth
   bool resident = false;  ///< the block keeps all its weights
   int shared_bytes = 0;
+  int teams = 1;   ///< of warps, which take a block's tiles in turn
+  int shifts = 1;  ///< taps that read one stage
+  int span = 8;    ///< columns among which each thread has adjacent filters
 
   /// Whether a block takes one tile of rows after another.
   bool is_persistent() const { return family == Family::MmaDirect || family == Family::Wgmma; }
-  /// The registers that hold a thread's part of a residual during the main loop; 0 if it is too large to read ahead.
-  int prefetched_registers(int bytes_per_element) const {
-    const int registers = bytes_per_element * warp_rows * warp_columns / 128;
-    return registers <= 32 ? registers : 0;
-  }
+  /// What each thread that multiplies may use.
+  int registers() const;
+  /// How many spans of 16 rows a warp reads ahead of a residual with this many bytes to an element.
+  int units_ahead(int load_bytes) const;
+  /// Differs between the tiles of a step.
   std::string text() const;
+  bool operator==(const Tile&) const = default;
 };
 
 /// What one filter reads of a pixel.
@@ -38,6 +42,13 @@ inline int64_t channel_bytes(const plan::Convolution& conv) {
   return int64_t{conv.channels()} * size_of(conv.pixels.dtype);
 }
 inline bool uses_tensor_cores(const plan::Convolution& conv) { return conv.is_integer() || conv.is_half(); }
+/// The pixels in a line of the input with its padding, which neighbouring lines share, and in all such lines.
+inline ir::Dim padded_line(const plan::Convolution& conv) { return conv.size[1] + std::max(conv.pad_before[1], conv.pad_after[1]); }
+inline ir::Dim padded_rows(const plan::Convolution& conv) { return conv.batch * conv.outputs[0] * padded_line(conv); }
+/// Whether the taps in a line of the window can share what is loaded.
+bool can_shift(const plan::Convolution& conv);
+/// The rows of a stage of pixels.
+inline int loaded_rows(const plan::Convolution& conv, const Tile& tile) { return tile.rows + (tile.shifts - 1) * conv.dilation[1]; }
 /// Steps of `tile.depth` bytes in one sum.
 int64_t depth_steps(const plan::Convolution& conv, const Tile& tile);
 /// Whether a step's rows are its input's pixels, one for one.
@@ -49,13 +60,5 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
 
 /// Every tile that can run the step on the target. It does not depend on sizes.
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target);
-
-/// What the cost model weighs: see tile_costs.cc.
-using CostTerms = std::array<double, 13>;
-CostTerms cost_terms(const plan::Step& step, const Tile& tile, const plan::Binding& binding, const Target& target);
-
-/// The candidates, quickest first by a model of their cost. No GPU is needed.
-std::vector<Tile> ranked_tiles(const plan::Plan& plan, const plan::Step& step, const plan::Binding& binding,
-                               const Target& target);
 
 }  // namespace octavo::cuda

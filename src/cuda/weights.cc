@@ -9,11 +9,9 @@ namespace {
 
 using plan::Convolution;
 
-int span_of(const Tile& tile) { return std::min(tile.warp_columns, 64); }
-
 // A thread holds two of every eight columns. This makes those of one span adjacent filters.
 int64_t filter_in_column(int64_t column, const Tile& tile) {
-  const int span = span_of(tile);
+  const int span = tile.span;
   return column / span * span + column % 8 / 2 * (span / 4) + column % span / 8 * 2 + column % 2;
 }
 
@@ -27,14 +25,27 @@ Tensor pack_floats(const Convolution& conv, const Tile& tile) {
   return packed;
 }
 
+// [line of the window][four taps][channel][tap]
+Tensor pack_depthwise(const Convolution& conv) {
+  const int64_t words = ceil_div(conv.taps(1), 4), channels = round_up(conv.filters(), 4);
+  Tensor packed = zeros(DType::Int8, {conv.taps(0), words, channels, 4});
+  Shape at(3);
+  for (int64_t from = 0; from < conv.weights.elements(); from += conv.channels(), next_index(at, std::span(conv.weights.shape()).first(3))) {
+    packed.data<std::int8_t>()[((at[1] * words + at[2] / 4) * channels + at[0]) * 4 + at[2] % 4] =
+        conv.weights.data<std::int8_t>()[from + at[0] % conv.channels()];
+  }
+  return packed;
+}
+
 }  // namespace
 
 std::array<int, 4> packing_key(const Tile& tile) {
-  return {tile.family == Family::Wgmma ? 1 : 0, tile.columns, span_of(tile), tile.depth};
+  return {tile.family == Family::Wgmma ? tile.shifts : 0, tile.columns, tile.span, tile.depth};
 }
 
 Tensor pack_weights(const Convolution& conv, const Tile& tile) {
   if (!uses_tensor_cores(conv)) return pack_floats(conv, tile);
+  if (tile.family == Family::Depthwise) return pack_depthwise(conv);
   const bool swizzles = tile.family == Family::Wgmma;
   const int64_t steps = depth_steps(conv, tile), columns = round_up(conv.filters(), tile.columns);
   const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1), channels = channel_bytes(conv),
@@ -44,7 +55,9 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
     const int64_t filter = filter_in_column(column, tile);
     for (int64_t tap = 0; tap < taps && filter < conv.filters(); ++tap) {
       for (int64_t channel = 0; channel < channels; channel += 16) {
-        const int64_t k = tap * tap_bytes + channel;
+        // Taps that share a stage follow each other.
+        const int64_t k = tap / tile.shifts * tile.shifts * tap_bytes + (channel / tile.depth * tile.shifts + tap % tile.shifts) * tile.depth +
+                          channel % tile.depth;
         int64_t within = column % tile.columns * tile.depth + k % tile.depth;
         if (swizzles) within ^= (within >> 7) % (tile.depth / 16) * 16;
         std::copy_n(conv.weights.data<char>() + (filter * taps + tap) * channels + channel,

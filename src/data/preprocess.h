@@ -13,6 +13,7 @@ class PhotoFormat {
   PhotoFormat(Preprocess recipe, const TensorInfo& input, const Shape& usual = {});
 
   const Preprocess& recipe() const { return recipe_; }
+  bool channels_last() const { return channels_last_; }
   /// A float32 batch of one.
   Tensor apply(const Tensor& photo) const;
 

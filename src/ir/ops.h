@@ -56,6 +56,8 @@ namespace octavo::ir {
   X(Tanh, tanh, Floats)                \
   X(Erf, erf, Floats)                  \
   X(ErfPlusOne, erf_plus_one, Floats)  \
+  X(CoarseSilu, coarse_silu, Floats)   \
+  X(CoarseGelu, coarse_gelu, Floats)   \
   X(Sigmoid, sigmoid, Floats)
 
 enum class Op : std::uint8_t {

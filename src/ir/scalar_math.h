@@ -49,7 +49,6 @@ template <class T> OCTAVO_SCALAR T add(T a, T b) { return a + b; }
 template <class T> OCTAVO_SCALAR T sub(T a, T b) { return a - b; }
 template <class T> OCTAVO_SCALAR T mul(T a, T b) { return a * b; }
 template <class T> OCTAVO_SCALAR T neg(T a) { return -a; }
-template <class T> OCTAVO_SCALAR T abs(T a) { return a <= 0 ? T(0) - a : a; }
 // A NaN in either operand comes through.
 template <class T> OCTAVO_SCALAR T min(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> OCTAVO_SCALAR T max(T a, T b) { return a > b || a != a ? a : b; }
@@ -66,6 +65,12 @@ template <class T> OCTAVO_SCALAR T bit_and(T a, T b) { return a & b; }
 template <class T> OCTAVO_SCALAR T bit_or(T a, T b) { return a | b; }
 template <class T> OCTAVO_SCALAR T bit_xor(T a, T b) { return a ^ b; }
 // clang-format on
+
+template <class T>
+OCTAVO_SCALAR T abs(T a) {
+  if constexpr (kIsFloat<T> && sizeof(T) == sizeof(float)) return ::fabsf(a);
+  return a <= 0 ? T(0) - a : a;
+}
 
 /// Integers round toward zero, and give 0 in place of a trap.
 template <class T>
@@ -130,6 +135,16 @@ OCTAVO_SCALAR float fast_exp(float x) {
   // The power of two is applied in halves, which reaches both subnormals and infinity.
   const int whole = static_cast<int>(x == x ? octaves : 0.0F), half = whole >> 1;
   return series * __builtin_bit_cast(float, (half + 127) << 23) * __builtin_bit_cast(float, (whole - half + 127) << 23);
+}
+
+/// x (1 + tanh(y)), within 1e-5 of x.
+OCTAVO_SCALAR float gated_by_tanh(float x, float y) {
+  constexpr float kRounder = 12582912;  // adding it leaves an integer in the low bits
+  const float low = y > -40 ? y : -40, octaves = (low < 40 ? low : 40) * -2.885390082F;
+  const float shifted = octaves + kRounder, r = octaves - (shifted - kRounder);
+  const float half_power = fma(fma(fma(fma(4.7850e-3F, r, 2.79589e-2F), r, 1.201237e-1F), r, 3.465609e-1F), r, 0.5F);
+  const unsigned grown = __builtin_bit_cast(unsigned, half_power) + (__builtin_bit_cast(unsigned, shifted) << 23);
+  return x / (0.5F + __builtin_bit_cast(float, grown));
 }
 
 OCTAVO_SCALAR float fast_reciprocal(float x) { return 1 / x; }
@@ -197,6 +212,19 @@ OCTAVO_SCALAR T erf_plus_one(T x) {
     return x < 0 ? tail : 2 - tail;
   }
   return erf(x) + 1;
+}
+
+// These two are for results that are rounded to bytes. They take half of the activation's argument.
+template <class T>
+OCTAVO_SCALAR T coarse_silu(T half) {
+  return gated_by_tanh(static_cast<float>(half), static_cast<float>(half));
+}
+
+/// Within 3e-5.
+template <class T>
+OCTAVO_SCALAR T coarse_gelu(T half) {
+  const auto x = static_cast<float>(half);
+  return gated_by_tanh(x, x * polynomial(x * x < 12 ? x * x : 12, -1.124853723e-2F, 2.960451680e-1F, 1.595015769F));
 }
 
 }  // namespace octavo::scalar

@@ -32,6 +32,8 @@ class AttentionFuser {
     if (!output.reduces_by(Op::Dot)) return;
     const ir::Reduce mixing = *output.as<ir::Reduce>();
     const int rank = output.rank(), lane = rank - 1;
+    if (rank >= 2 && graph_[mixing.term[0]->slot].row_axis() < 0 && graph_[mixing.term[1]->slot].row_axis() == lane)
+      return fuse(transpose(output));
     ir::Index by_key = ir::loop_index(rank);
     by_key[lane] = Expr::index(rank);
     const ValueId weights = mixing.term[0]->slot;
@@ -65,6 +67,23 @@ class AttentionFuser {
   }
 
  private:
+  // Makes a product the view of a new one with its factors exchanged, as channels-first models need.
+  ValueId transpose(Value& product) {
+    const int rank = product.rank();
+    Value turned = product;
+    ir::Index index = ir::loop_index(rank + 1);
+    std::swap(index[rank - 1], index[rank - 2]);
+    std::swap(turned.shape[rank - 1], turned.shape[rank - 2]);
+    Expr& term = std::get<ir::Reduce>(turned.primitive).term;
+    term = Expr::make(*term, {term[1], term[0]});
+    turned.transform([&](const Expr& root) { return substitute(root, index); });
+    index.pop_back();
+    const ValueId id = graph_.add(std::move(turned));
+    product.primitive = ir::Map{};
+    product.body = graph_.load(id, index);
+    return id;
+  }
+
   bool is_only_read_as(const Expr& load, const ir::Index& index) {
     return readers_[load->slot].size() == 1 && same(load, graph_.load(load->slot, index));
   }

@@ -1,5 +1,9 @@
 #include "plan/binding.h"
 
+#include <bitset>
+
+#include "base/system.h"
+
 namespace octavo::plan {
 namespace {
 
@@ -51,7 +55,7 @@ std::vector<int> buffers_used(const Step& step) {
 
 Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse)
     : sizes(std::move(given_sizes)), offsets(plan.buffers.size(), -1) {
-  std::vector<int64_t> bytes;
+  if (!environment("X_NOREUSE").empty()) reuse = false;
   for (const Buffer& buffer : plan.buffers) {
     bytes.push_back(round_up(element_count({(*this)(buffer.elements)}) * size_of(buffer.dtype) + 1, kAlignment));
   }
@@ -76,6 +80,30 @@ Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse)
     }
   }
   scratch_bytes = allocator.top();
+}
+
+Prerequisites prerequisites(const std::vector<const Step*>& steps, const Binding& binding) {
+  constexpr std::size_t kMostSteps = 1024;
+  if (steps.size() > kMostSteps) return {};
+  const auto shares_memory = [&](int a, int b) {
+    const int64_t first = binding.offsets[a], second = binding.offsets[b];
+    return a != b && std::min(first, second) >= 0 && first < second + binding.bytes[b] && second < first + binding.bytes[a];
+  };
+  std::vector<std::vector<int>> used;
+  std::vector<std::bitset<kMostSteps>> earlier(steps.size());
+  Prerequisites result(steps.size());
+  for (int i = 0; i < count_of(steps); ++i) {
+    used.push_back(buffers_used(*steps[i]));
+    for (int j = i - 1; j >= 0; --j) {
+      // Steps that write one buffer write different parts of it.
+      if (earlier[i][j] || (std::find(used[i].begin(), used[i].end() - 1, used[j].back()) == used[i].end() - 1 &&
+                            std::ranges::none_of(used[j], [&](int buffer) { return shares_memory(buffer, used[i].back()); })))
+        continue;
+      result[i].push_back(j);
+      (earlier[i] |= earlier[j]).set(j);
+    }
+  }
+  return result;
 }
 
 }  // namespace octavo::plan

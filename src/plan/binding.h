@@ -13,8 +13,12 @@ struct Binding {
   Shape operator()(const Dims& dims) const { return evaluate(dims, sizes); }
 
   ir::Sizes sizes;
-  std::vector<int64_t> offsets;  ///< in bytes, by buffer
+  std::vector<int64_t> offsets, bytes;  ///< by buffer
   int64_t scratch_bytes = 0;
 };
+
+/// For each step, the positions of the fewest earlier ones that must end before it starts.
+using Prerequisites = std::vector<std::vector<int>>;
+Prerequisites prerequisites(const std::vector<const Step*>& steps, const Binding& binding);
 
 }  // namespace octavo::plan

@@ -122,24 +122,6 @@ class Fuser {
     return false;
   }
 
-  // If `reader` reads each element of the load's source exactly once, its index in terms of the source's.
-  std::optional<ir::Index> inverse_index(const Value& reader, const Expr& load) {
-    const Value& source = graph_[load->slot];
-    ir::Index inverse(reader.rank());
-    for (int axis = 0; axis < source.rank(); ++axis) {
-      if (source.shape[axis] == 1) continue;
-      const Expr& index = load[axis];
-      if (index->op != Op::Index || inverse[index->slot]) return std::nullopt;
-      if (!graph_.guards.equal(reader.shape[index->slot], source.shape[axis])) return std::nullopt;
-      inverse[index->slot] = Expr::index(axis);
-    }
-    for (int axis = 0; axis < reader.rank(); ++axis) {
-      if (!inverse[axis] && reader.shape[axis] != 1) return std::nullopt;
-      if (!inverse[axis]) inverse[axis] = 0;
-    }
-    return inverse;
-  }
-
   void become_epilogue(ValueId id) {
     const Value reader = graph_[id];
     for (const Expr& load : reader.loads()) {
@@ -148,7 +130,7 @@ class Fuser {
       if (!fused.is<ir::Conv>() && !fused.is<ir::Reduce>()) continue;
       if (readers_[source].size() != 1 || crosses_quantization(source, id) || count_loads(reader.body, source) != 1)
         continue;
-      const std::optional<ir::Index> inverse = inverse_index(reader, load);
+      const std::optional<ir::Index> inverse = inverse_index(graph_, reader, load);
       if (!inverse || length(fused) + length(reader) > kMaxLines) continue;
 
       fused.dtype = reader.dtype;
@@ -173,6 +155,23 @@ class Fuser {
 };
 
 }  // namespace
+
+  std::optional<ir::Index> inverse_index(ir::Graph& graph, const Value& reader, const Expr& load) {
+    const Value& source = graph[load->slot];
+    ir::Index inverse(reader.rank());
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      if (source.shape[axis] == 1) continue;
+      const Expr& index = load[axis];
+      if (index->op != Op::Index || inverse[index->slot]) return std::nullopt;
+      if (!graph.guards.equal(reader.shape[index->slot], source.shape[axis])) return std::nullopt;
+      inverse[index->slot] = Expr::index(axis);
+    }
+    for (int axis = 0; axis < reader.rank(); ++axis) {
+      if (!inverse[axis] && reader.shape[axis] != 1) return std::nullopt;
+      if (!inverse[axis]) inverse[axis] = 0;
+    }
+    return inverse;
+  }
 
 void fuse(ir::Graph& graph) { Fuser(graph).run(); }
 

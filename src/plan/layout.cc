@@ -10,59 +10,6 @@ namespace {
 using ir::Value;
 using ir::ValueId;
 
-// The axes [first, last) of one shape hold the same elements as [other_first, other_last) of another.
-struct Group {
-  int first, last, other_first, other_last;
-};
-
-// Leaves out axes that are always 1. Fails for empty tensors and shapes that only agree by chance.
-std::optional<std::vector<Group>> matching_groups(ir::Guards& guards, const Dims& a, const Dims& b) {
-  std::vector<Group> groups;
-  const int a_rank = count_of(a), b_rank = count_of(b);
-  for (int i = 0, j = 0;;) {
-    while (i < a_rank && a[i] == 1) ++i;
-    while (j < b_rank && b[j] == 1) ++j;
-    if (i == a_rank || j == b_rank) return i == a_rank && j == b_rank ? std::optional(groups) : std::nullopt;
-    Group group{i, 0, j, 0};
-    Dim left = a[i++], right = b[j++];
-    while (left != right) {
-      // A size that is 1 only on the sample belongs to the group that it completes.
-      const bool grow_left =
-          left.sample() < right.sample() || (left.sample() == right.sample() && i < a_rank && a[i].sample() == 1);
-      const bool grow_right = !grow_left && (right.sample() < left.sample() || (j < b_rank && b[j].sample() == 1));
-      if (!grow_left && !grow_right && guards.equal(left, right)) break;
-      if (grow_left ? i == a_rank : j == b_rank) return std::nullopt;
-      (grow_left ? left : right) = grow_left ? left * a[i++] : right * b[j++];
-    }
-    group.last = i;
-    group.other_last = j;
-    groups.push_back(group);
-  }
-}
-
-// The same elements under another shape, if strides can express that.
-std::optional<Placement> reshaped(ir::Guards& guards, const Placement& placement, const Dims& from, const Dims& to) {
-  if (placement.strides == row_major(from)) return Placement{placement.buffer, placement.offset, row_major(to)};
-  const auto groups = matching_groups(guards, from, to);
-  if (!groups) return std::nullopt;
-  Placement result{placement.buffer, placement.offset, Dims(to.size(), 0)};
-  for (const Group& group : *groups) {
-    std::optional<Dim> unit;
-    Dim span = 1;
-    for (int axis = group.last - 1; axis >= group.first; --axis) {
-      if (from[axis] == 1) continue;
-      if (!unit) unit = placement.strides[axis];
-      if (!guards.equal(placement.strides[axis], *unit * span)) return std::nullopt;
-      span = span * from[axis];
-    }
-    Dim stride = unit.value_or(1);
-    for (int axis = group.other_last - 1; axis >= group.other_first; --axis) {
-      result.strides[axis] = std::exchange(stride, stride * to[axis]);
-    }
-  }
-  return result;
-}
-
 struct Wish {
   enum Strength : std::uint8_t { None, OfReduce, OfMap, OfConv };
   int axis = -1;
@@ -230,10 +177,13 @@ class Layout {
   void embed_heads(ValueId id) {
     const auto* reshape = graph_[id].as<ir::Reshape>();
     if (reshape == nullptr || placed_.contains(reshape->input) || !graph_.is_view(reshape->input)) return;
-    const Value &view = graph_[reshape->input], &source = graph_[view.body->slot];
-    if (source.is_product() && !placed_.contains(view.body->slot) &&
-        uses_axis(view.body.arguments().back(), view.rank() - 1))
-      embed(reshape->input, scratch_buffer(view, {}));
+    const Value& view = graph_[reshape->input];
+    if (!graph_[view.body->slot].is_product() || placed_.contains(view.body->slot)) return;
+    for (const Wish wish : {wishes_[id], Wish{}}) {
+      const auto merged = reshaped(graph_.guards, scratch_buffer(graph_[id], wish), graph_[id].shape, view.shape);
+      const auto written = merged ? source_placement(view, *merged) : std::nullopt;
+      if (merged && written && written->strides.back() == 1 && embed(reshape->input, *merged)) return;
+    }
   }
 
   bool has_rows_in_pieces(ValueId id) const {
@@ -285,9 +235,12 @@ class Layout {
       const Value& source = graph_[reshape->input];
       auto alias = reshaped(graph_.guards, placed_.at(reshape->input), source.shape, value.shape);
       if (!alias) {
-        alias = scratch_buffer(source, {});
-        reshape->input = add_copy(reshape->input, source.shape, *alias);
-        alias->strides = row_major(value.shape);
+        std::optional<Placement> copy;
+        for (Wish wish = wishes_[id]; !copy; wish = {}) {
+          alias = scratch_buffer(value, wish);
+          copy = reshaped(graph_.guards, *alias, value.shape, source.shape);
+        }
+        reshape->input = add_copy(reshape->input, source.shape, *copy);
       }
       placed_[id] = *alias;
     } else {

@@ -5,7 +5,11 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kFoldedChannels = 16;
+constexpr int kPiece = 16;
+
+int64_t folded_channels(const ir::Conv& conv) {
+  return round_up(int64_t{conv.stride[0]} * conv.stride[1] * conv.channels(), kPiece);
+}
 
 // Channel (dy * stride_x + dx) * channels + c of a folded pixel is channel c at (dy, dx) of its block.
 ir::Value folded_input(const ir::Graph& graph, const ir::Value& value, const ir::Conv& conv, const Shape& taps) {
@@ -14,7 +18,7 @@ ir::Value folded_input(const ir::Graph& graph, const ir::Value& value, const ir:
   const Expr cell = index[1] / conv.channels();
   const std::array<Expr, 2> within_block = {cell / conv.stride[1], cell % conv.stride[1]};
   ir::Index source = {index[0], index[1] % conv.channels()};
-  Dims shape = {input.shape[0], kFoldedChannels};
+  Dims shape = {input.shape[0], folded_channels(conv)};
   Expr inside = cell < conv.stride[0] * conv.stride[1];
   for (const int axis : {0, 1}) {
     const Expr position = index[2 + axis] * conv.stride[axis] + within_block[axis] - conv.pad_before[axis];
@@ -58,13 +62,15 @@ void fold_narrow_inputs(ir::Graph& graph) {
     const auto* conv = graph[id].as<ir::Conv>();
     if (conv == nullptr || !(conv->is_integer() || conv->is_half())) continue;
     const int64_t block = int64_t{conv->stride[0]} * conv->stride[1];
-    if (block == 1 || block * conv->channels() > kFoldedChannels || conv->dilation != std::array{1, 1}) {
+    const bool fills_block = conv->stride[0] <= conv->taps(0) && conv->stride[1] <= conv->taps(1);
+    const bool is_narrow = block * conv->channels() <= kPiece || (conv->channels() <= kPiece / 4 && fills_block);
+    if (block == 1 || !is_narrow || conv->dilation != std::array{1, 1}) {
       if (conv->is_half() && conv->all_channels() % 8 != 0) fill_up(graph, graph[id]);
       continue;
     }
     const Shape taps = {ceil_div(conv->taps(0), conv->stride[0]), ceil_div(conv->taps(1), conv->stride[1])};
     graph[id].primitive = ir::Conv{.input = graph.add(folded_input(graph, graph[id], *conv, taps)),
-                                   .weights = folded_weights(*conv, taps, conv->stride, kFoldedChannels),
+                                   .weights = folded_weights(*conv, taps, conv->stride, folded_channels(*conv)),
                                    .model_weights = conv->model_weights,
                                    .zero_point = conv->zero_point};
   }

@@ -15,12 +15,21 @@ void share_duplicates(ir::Graph& graph);
 /// Merges Maps into their readers, and into the Conv or Reduce before them.
 void fuse(ir::Graph& graph);
 
-/// Gives GELU a quicker form, once it is one expression.
+/// If `reader` reads each element of the load's source exactly once, its index in terms of the source's.
+std::optional<ir::Index> inverse_index(ir::Graph& graph, const ir::Value& reader, const ir::Expr& load);
+
+/// Moves Maps back past Reshape, Concat and pixel shuffles, to where `fuse` makes them epilogues. Says if it moved any.
+bool hoist_maps(ir::Graph& graph);
+
+/// Gives GELU and SiLU quicker forms, once each is one expression.
 void simplify_activations(ir::Graph& graph);
 
 /// Merges reductions along one axis into the Map that uses them, so that a Softmax or a normalisation is one step
 /// however it was spelt.
 void fuse_rows(ir::Graph& graph);
+
+/// Makes one Map of short reductions that build on each other, such as the mean of a Softmax over a few bins.
+void unroll_reductions(ir::Graph& graph);
 
 /// Makes one step of a product, a Softmax over its rows, and a product with that. Its factors are FP16.
 void fuse_attention(ir::Graph& graph);
@@ -54,6 +63,16 @@ std::optional<int64_t> pixel_pitch(Plan& plan, const ir::Value& input, const Pla
 
 /// Where the elements that `load` reads lie, along `axis_count` loop axes. What is not affine goes to `rest`.
 Access locate(const ir::Expr& load, const Placement& source, int axis_count, ir::Expr& rest);
+
+/// The axes [first, last) of one shape hold the same elements as [other_first, other_last) of another.
+struct Group {
+  int first, last, other_first, other_last;
+};
+/// Leaves out axes that are always 1. Fails for empty tensors and shapes that only agree by chance.
+std::optional<std::vector<Group>> matching_groups(ir::Guards& guards, const Dims& a, const Dims& b);
+
+/// The same elements under another shape, if strides can express that.
+std::optional<Placement> reshaped(ir::Guards& guards, const Placement& placement, const Dims& from, const Dims& to);
 
 /// Dense strides with `innermost` moved last and given `inner_extent` elements.
 Dims dense_strides(const Dims& shape, int innermost, const Dim& inner_extent);

@@ -91,8 +91,10 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   if (options.fold_narrow_inputs) fold_narrow_inputs(graph);
   share_duplicates(graph);
   fuse(graph);
+  if (hoist_maps(graph)) fuse(graph);
   simplify_activations(graph);
   fuse_rows(graph);
+  unroll_reductions(graph);
   if (options.has_half) fuse_attention(graph);
   merge_projections(graph);
   store_halves(graph);

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "plan/passes.h"
 
 namespace octavo::plan {
@@ -31,6 +33,31 @@ Expr quicker_gelu(const Expr& node) {
   return apply(Op::ErfPlusOne, {divisor && *divisor >= 1 ? x[0] * (1 / *divisor) : x});
 }
 
+// An expression as a number times the rest.
+std::pair<double, Expr> without_factor(const Expr& node) {
+  if (node->op != Op::Mul) return {1, node};
+  const int number = node[0].number() ? 0 : 1;
+  if (!node[number].number()) return {1, node};
+  const auto [factor, rest] = without_factor(node[1 - number]);
+  return {factor * node[number].number().value_or(1), rest};
+}
+
+// x times a gate of k x is the activation of k x, over k.
+Expr coarse_activation(const Expr& node) {
+  for (int side = 0; side < 2 && node->op == Op::Mul && node->type == DType::Float32; ++side) {
+    const auto [gate_factor, gate] = without_factor(node[side]);
+    if (gate->op != Op::Sigmoid && gate->op != Op::ErfPlusOne) continue;
+    const auto [inner, x] = without_factor(gate[0]);
+    const auto [outer, gated] = without_factor(node[1 - side]);
+    if (!(std::abs(inner) >= 0.5 && std::abs(inner) <= 2) || !same(x, gated)) continue;
+    const bool is_gelu = gate->op == Op::ErfPlusOne;
+    const double k = is_gelu ? inner * std::numbers::sqrt2 : inner;
+    return apply(is_gelu ? Op::CoarseGelu : Op::CoarseSilu, {x * (k / 2)}) *
+           (gate_factor * outer * (is_gelu ? 2 : 1) / k);
+  }
+  return {};
+}
+
 }  // namespace
 
 void share_duplicates(ir::Graph& graph) {
@@ -48,8 +75,12 @@ void share_duplicates(ir::Graph& graph) {
 }
 
 void simplify_activations(ir::Graph& graph) {
-  for (const ValueId id : graph.schedule(graph.outputs))
-    graph[id].transform([](const Expr& root) { return rewrite(root, quicker_gelu); });
+  for (const ValueId id : graph.schedule(graph.outputs)) {
+    Value& value = graph[id];
+    value.transform([](const Expr& root) { return rewrite(root, quicker_gelu); });
+    if (value.is<ir::Conv>() && value.as<ir::Conv>()->is_integer() && is_byte(value.dtype))
+      value.body = rewrite(value.body, coarse_activation);
+  }
 }
 
 }  // namespace octavo::plan

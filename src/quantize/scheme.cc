@@ -50,6 +50,7 @@ class SchemeFinder {
     scheme_.feeds_int8 = reaching([&](int i) { return in_int8_.contains(i); });
     for (int i = 0; i < graph_.node_size(); ++i) {
       if (scheme_.feeds_int8[i] && graph_.node(i).op_type() == "Add") add_shortcut(graph_.node(i));
+      if (scheme_.feeds_int8[i] && graph_.node(i).op_type() == "GlobalAveragePool") add_pooled(graph_.node(i).input(0));
     }
     mark_decisive();
     return std::move(scheme_);
@@ -179,6 +180,21 @@ class SchemeFinder {
         !scheme_.carried.contains({b, 1})) {
       carry(shorter);
     }
+  }
+
+  // What an INT8 layer hands to a global pool would otherwise pass through memory as floats.
+  void add_pooled(const std::string& name) {
+    const NodeProto* source = producer(name);
+    while (source != nullptr && is_one_of(*source, {"Relu", "Clip", "Add", "Mul", "HardSwish", "BatchNormalization"})) {
+      const bool takes_second = source->op_type() == "Add" && depth_of(source->input(1)) > depth_of(source->input(0));
+      source = producer(source->input(takes_second ? 1 : 0));
+    }
+    const Site site{name, 1};
+    if (source == nullptr || source->op_type() != "Conv" || !in_int8_.contains(producer_.at(source->output(0))) ||
+        !value(name).shape[1].is_constant() || scheme_.carried.contains(site))
+      return;
+    // Clipping would shift the mean.
+    if (carry(site).empty()) scheme_.carried.at(site).is_decisive = true;
   }
 
   // The channels of its source that a slice keeps, read off the views that it was lowered to.

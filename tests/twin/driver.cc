@@ -90,7 +90,7 @@ Status give(T* result, Value value) {
 Status encode(void* map, const twin::TensorLayout& layout, int swizzle) {
   const bool aligned = reinterpret_cast<std::uintptr_t>(map) % 64 == 0 &&
                        reinterpret_cast<std::uintptr_t>(layout.base) % 16 == 0 && layout.pitch % 16 == 0;
-  if (!aligned || layout.rows > 256 || layout.depth != 16 << swizzle || layout.step_x > 8 || layout.step_y > 8)
+  if (!aligned || layout.rows > 1024 || layout.depth != 16 << swizzle || layout.step_x > 8 || layout.step_y > 8)
     return kInvalid;
   std::memcpy(map, &layout, sizeof layout);
   return 0;
@@ -205,6 +205,8 @@ Status cuStreamGetCaptureInfo_v2(Handle stream, int*, std::uint64_t*, Handle*, c
   return give(nodes, &static_cast<Stream*>(stream)->last_node);
 }
 
+Status cuStreamUpdateCaptureDependencies(Handle, Handle*, std::size_t, unsigned) { return 0; }
+
 Status cuGraphInstantiateWithFlags(Handle* executable, Handle graph, std::uint64_t) {
   return create(executable, *static_cast<Graph*>(graph));
 }
@@ -235,6 +237,7 @@ Status cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
 Status cuTensorMapEncodeTiled(void* map, int, unsigned, void* base, const std::uint64_t* sizes,
                               const std::uint64_t* strides, const unsigned* box, const unsigned*, int, int swizzle, int,
                               int) {
+  if (box[1] > 256) return kInvalid;
   const auto wide = [](std::uint64_t value) { return static_cast<long long>(value); };
   return encode(map,
                 {static_cast<char*>(base), wide(sizes[0]), wide(sizes[1]), 1, 1, wide(strides[0]), 0, 0, 0, 0, 1, 1,

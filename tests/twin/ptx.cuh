@@ -16,6 +16,7 @@
 #define blockIdx twin::this_thread().block
 #define gridDim twin::this_thread().grid
 
+using octavo::scalar::fast_reciprocal;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
@@ -26,6 +27,11 @@ void atomicMax(T* to, T value) {
   *to = value > *to ? value : *to;
 }
 inline u32 __umulhi(u32 a, u32 b) { return static_cast<u32>(u64{a} * b >> 32); }
+inline u32 __byte_perm(u32 low, u32 high, u32 choice) {
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i) word |= ((u64{high} << 32 | low) >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
+  return word;
+}
 inline int __float2int_rn(float x) { return octavo::scalar::cast<int>(rintf(x)); }
 
 template <class T>
@@ -190,6 +196,14 @@ inline void load_windows(void* to, const TensorMap& map, int channel, int x, int
 inline void load_rows(void* to, const TensorMap& map, int channel, int row, u64* barrier) {
   load_windows(to, map, channel, row, 0, 0, 0, 0, barrier);
 }
+
+inline void prefetch_bytes(const void* from, int bytes) {
+  if ((reinterpret_cast<u64>(from) | bytes) % 16 != 0) twin::die("misaligned prefetch");
+}
+template <int kCount>
+void lower_registers() {}
+template <int kCount>
+void raise_registers() {}
 
 inline void begin_products() {}
 inline void commit_products() {}

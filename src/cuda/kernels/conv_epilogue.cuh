@@ -1,6 +1,6 @@
 // From tensor-core sums to stored results, for every INT8 and FP16 main loop.
 //
-// Filters are permuted when packed so that, in each span of up to 64 columns, a thread's sums are adjacent filters.
+// Filters are permuted when packed so that, in each span of up to 64 bytes of results, a thread's sums are adjacent filters.
 // It then stores whole vectors, with no trip through shared memory.
 #pragma once
 
@@ -9,7 +9,7 @@
 constexpr bool kSignedPixels = kIsSigned<Pixel>;
 constexpr int kChannelBytes = Layer::kChannels * sizeof(Pixel);
 constexpr int kRowTiles = Tile::kWarpRows / 16;
-constexpr int kSpan = least(Tile::kWarpColumns, 64), kSpans = Tile::kWarpColumns / kSpan, kRun = kSpan / 4;
+constexpr int kSpan = Tile::kSpan, kSpans = Tile::kWarpColumns / kSpan, kRun = kSpan / 4;
 constexpr int kConstantBytes = Layer::kConstants * Tile::kColumns * sizeof(float);
 
 /// [16 rows][8 columns][upper or lower row][column]
@@ -38,45 +38,48 @@ OCTAVO_DEVICE void start_sums(const Arguments& a, int first_column, int row, int
   }
 }
 
-/// One warp's part of a tile. A thread has every eighth row.
+/// One warp's part of a tile, in units of a span by 16 rows. A thread has every eighth row.
 class Epilogue {
  public:
-  OCTAVO_DEVICE Epilogue(int first_row, int first_column)
-      : row_(first_row + quad_index()), column_(first_column + quad_lane() * kRun) {}
+  /// `stored_row` gives the step's row for one of the tile's, or one past the last if it has none.
+  template <class StoredRow>
+  OCTAVO_DEVICE Epilogue(int first_row, int first_column, const StoredRow& stored_row)
+      : column_(first_column + quad_lane() * kRun) {
+#pragma unroll
+    for (int i = 0; i < 2 * kRowTiles; ++i) rows_[i] = stored_row(first_row + quad_index() + 8 * i);
+  }
+  OCTAVO_DEVICE Epilogue(int first_row, int first_column) : Epilogue(first_row, first_column, [](int row) { return row; }) {}
+
+  OCTAVO_DEVICE int row(int i) const { return rows_[i]; }
 
   /// Call before the main loop, which then hides the latency of reading a residual.
   OCTAVO_DEVICE void prefetch(const Arguments& a) {
-    if constexpr (Tile::kPrefetches) {
 #pragma unroll
-      for (int i = 0; i < kSpans * kRows; ++i) begin(a, i / kRows, i % kRows);
-    }
+    for (int unit = 0; unit < Tile::kUnitsAhead; ++unit) begin(a, unit);
   }
 
   OCTAVO_DEVICE void finish(const Arguments& a, const float* constants, const Sums& sums) {
 #pragma unroll
-    for (int span = 0; span < kSpans; ++span) {
-#pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile)
-        finish_pair(a, constants + span * kSpan, sums[tile] + span * kSpan / 2, span, tile * 2);
+    for (int unit = 0; unit < kUnits; ++unit) {
+      const int span = unit / kRowTiles;
+      if (unit + Tile::kUnitsAhead < kUnits) begin(a, unit + Tile::kUnitsAhead);
+      finish_unit(a, constants + span * kSpan, sums[unit % kRowTiles] + span * kSpan / 2, unit);
     }
   }
 
  private:
-  static constexpr int kRows = 2 * kRowTiles;
+  static constexpr int kUnits = kSpans * kRowTiles;
   using Result = Lanes<Layer::Result, kRun>;
 
-  OCTAVO_DEVICE void begin(const Arguments& a, int span, int row) {
-    const int first = column_ + span * kSpan;
-    bodies_[span][row].begin(a, least(row_ + 8 * row, Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
+  OCTAVO_DEVICE void begin(const Arguments& a, int unit) {
+    const int first = column_ + unit / kRowTiles * kSpan;
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      bodies_[unit][half].begin(a, least(rows_[unit % kRowTiles * 2 + half], Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
   }
 
-  OCTAVO_DEVICE void finish_pair(const Arguments& a, const float* constants, const Layer::Sum* sums, int span,
-                                 int upper) {
-    if constexpr (!Tile::kPrefetches) {
-      begin(a, span, upper);
-      begin(a, span, upper + 1);
-    }
-    const int first = column_ + span * kSpan;
+  OCTAVO_DEVICE void finish_unit(const Arguments& a, const float* constants, const Layer::Sum* sums, int unit) {
+    const int first = column_ + unit / kRowTiles * kSpan;
     Result results[2];
 #pragma unroll
     for (int group = 0; group < kRun / 4; ++group) {
@@ -93,7 +96,7 @@ class Epilogue {
         Result::Value values[4];
 #pragma unroll
         for (int i = 0, j = group * 4; i < 4; ++i, ++j) {
-          values[i] = bodies_[span][upper + half].at(a, j, existing_filter(first + j),
+          values[i] = bodies_[unit][half].at(a, j, existing_filter(first + j),
                                                      sums[j / 2 * 4 + half * 2 + j % 2], of_filter[i]);
         }
         results[half].set_group(group, values);
@@ -101,11 +104,11 @@ class Epilogue {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (row_ + 8 * (upper + half) < Layer::rows(a))
-        bodies_[span][upper + half].store(a, first, filters_from<kRun>(first), results[half]);
+      if (rows_[unit % kRowTiles * 2 + half] < Layer::rows(a))
+        bodies_[unit][half].store(a, first, filters_from<kRun>(first), results[half]);
     }
   }
 
-  int row_, column_;
-  Body<kRun> bodies_[kSpans][kRows];
+  int rows_[2 * kRowTiles], column_;
+  Body<kRun> bodies_[kUnits][2];
 };

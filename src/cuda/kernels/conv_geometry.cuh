@@ -13,15 +13,20 @@ OCTAVO_DEVICE int group_channel() {
   return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / Layer::kGroupFilters) * Layer::kChannels;
 }
 
+OCTAVO_DEVICE u32 padding_word() { return (Layer::kZeroPoint & 255) * 0x01010101U; }
+
 /// The top left corner of a row's window in the input.
 struct Window {
   int image, y, x;
   int offset;
 
   OCTAVO_DEVICE static Window of_row(const Arguments& a, int row) {
-    row = least(row, Layer::rows(a) - 1);
+    return in_lines(a, least(row, Layer::rows(a) - 1), Layer::output_width(a));
+  }
+
+  OCTAVO_DEVICE static Window in_lines(const Arguments& a, int row, const Divisor& line) {
     if constexpr (Layer::kIsPointwise) return {0, 0, 0, row * Layer::kPitch + group_channel()};
-    const int x = Layer::output_width(a).split(row) * Layer::kStrideX - Layer::kPadX;
+    const int x = line.split(row) * Layer::kStrideX - Layer::kPadX;
     const int y = Layer::output_height(a).split(row) * Layer::kStrideY - Layer::kPadY;
     return {row, y, x, ((row * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch + group_channel()};
   }

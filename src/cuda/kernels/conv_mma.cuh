@@ -12,10 +12,7 @@ constexpr int kChunksPerTap = ceil_div(kChannelBytes, 16), kChunks = kTaps * kCh
               kSteps = ceil_div(kChunks, 4);
 constexpr int kStepChunks = Tile::kColumns * 4;  // of weights
 
-OCTAVO_DEVICE Chunk padding_chunk() {
-  constexpr u32 kWord = (Layer::kZeroPoint & 255) * 0x01010101U;
-  return {{kWord, kWord, kWord, kWord}};
-}
+OCTAVO_DEVICE Chunk padding_chunk() { return {{padding_word(), padding_word(), padding_word(), padding_word()}}; }
 
 /// Where the thread's chunk of a step lies in a window. Past the depth it repeats the last, against weights of 0.
 struct Place {

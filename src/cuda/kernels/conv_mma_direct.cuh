@@ -71,14 +71,16 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
 
   Window windows[2 * kRowTiles];
   Sums sums;
-  const auto prepare = [&](int first_row) {
+  const int tiles = ceil_div(Layer::rows(a), Tile::kRows);
+  int tile = static_cast<int>(blockIdx.x / kColumnTiles), first_row = 0;
+  const auto prepare = [&] {
+    first_row = in_order(a, tile, tiles) * Tile::kRows;
 #pragma unroll
     for (int i = 0; i < 2 * kRowTiles; ++i) windows[i] = Window::of_row(a, first_row + warp_row + 8 * i + quad_index());
     memset(sums, 0, sizeof sums);
     if (split == 0) start_all_sums(a, first_column, sums);
   };
-  int first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
-  prepare(first_row);
+  prepare();
   await_copies<0>();
   __syncthreads();
   await_previous_kernel();
@@ -90,9 +92,9 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
     if constexpr (kSplit > 1) join_splits(partials, split, sums);
     if (split == 0) epilogue.finish(a, constants, sums);
 
-    first_row += static_cast<int>(gridDim.x / kColumnTiles) * Tile::kRows;
-    if (first_row >= Layer::rows(a)) return;
-    prepare(first_row);
+    tile += static_cast<int>(gridDim.x / kColumnTiles);
+    if (tile >= tiles) return;
+    prepare();
     if constexpr (kSplit > 1) __syncthreads();
   }
 }

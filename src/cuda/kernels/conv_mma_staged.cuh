@@ -12,7 +12,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   float* const constants = reinterpret_cast<float*>(stages + Tile::kStages * kStageChunks);
   const int thread = static_cast<int>(threadIdx.x);
   const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles),
-            first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows;
+            first_row = block_in_order(a) / kColumnTiles * Tile::kRows;
   const int warp_row = warp_index() / kWarpsAcross * Tile::kWarpRows,
             warp_column = warp_index() % kWarpsAcross * Tile::kWarpColumns;
 

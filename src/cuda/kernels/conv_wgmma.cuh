@@ -1,31 +1,48 @@
 // The Hopper loop. One thread feeds a ring of stages through the copy engine, and each warpgroup multiplies 64 rows.
-// A block keeps its columns and walks the rows, so weights that fit are loaded once.
+// A block keeps its columns and walks the rows, so weights that fit are loaded once. Teams of warpgroups take the tiles
+// in turn, so that one multiplies while the others store.
+//
+// With Tile::kShifts, all taps in one line of the window share a stage, each a few rows further down. The tiles then
+// count pixels in lines that include the padding, and drop the rows that fall there.
 #pragma once
 
 #include "conv_epilogue.cuh"
 
 constexpr int kDepth = Tile::kDepth;  // bytes per step, and the width of the swizzle
-constexpr int kStepsPerTap = ceil_div(kChannelBytes, kDepth), kSteps = kTaps * kStepsPerTap, kStages = Tile::kStages;
-constexpr int kPixelBytes = Tile::kRows * kDepth, kWeightBytes = Tile::kColumns * kDepth;
-constexpr int kConsumerWarps = Tile::kRows / 16;
+constexpr int kShifts = Tile::kShifts, kTeams = Tile::kTeams, kStages = Tile::kStages;
+constexpr int kStepsPerTap = ceil_div(kChannelBytes, kDepth), kSteps = kTaps / kShifts * kStepsPerTap;
+constexpr int kLoadedRows = Tile::kRows + (kShifts - 1) * Layer::kDilationX;
+constexpr int kPixelBytes = kLoadedRows * kDepth, kWeightBytes = kShifts * Tile::kColumns * kDepth;
+constexpr int kTeamWarps = Tile::kRows / 16, kConsumerWarps = kTeams * kTeamWarps;
 
 struct Shared {
-  char pixels[kStages][kPixelBytes];
+  char pixels[kStages][ceil_div(kLoadedRows, 8) * 8 * kDepth];
   char weights[Tile::kResident ? kSteps : kStages][kWeightBytes];
   alignas(16) float constants[most(Layer::kConstants * Tile::kColumns, 1)];
-  u64 full[kStages], empty[kStages], weights_full;
+  u64 full[kStages], empty[kStages], weights_full, may_multiply[kTeams];
 };
 
 /// A position in the ring of stages.
 struct Turn {
   int stage = 0, parity = 0;
 
-  OCTAVO_DEVICE void advance() {
-    if (++stage < kStages) return;
-    stage = 0;
+  OCTAVO_DEVICE void advance(int steps = 1) {
+    parity ^= steps / kStages % 2;
+    if ((stage += steps % kStages) < kStages) return;
+    stage -= kStages;
     parity ^= 1;
   }
 };
+
+OCTAVO_DEVICE int tile_count(const Arguments& a) {
+  return ceil_div(kShifts > 1 ? Layer::padded_rows(a) : Layer::rows(a), Tile::kRows);
+}
+
+OCTAVO_DEVICE int stored_row(const Arguments& a, int row) {
+  if constexpr (kShifts == 1) return row;
+  const int x = Layer::padded_line(a).split(row), width = Layer::output_width(a).value;
+  return x < width ? row * width + x : Layer::rows(a);
+}
 
 OCTAVO_DEVICE u64 matrix_descriptor(const void* tile) {
   constexpr u64 kSwizzle = kDepth == 128 ? 1 : kDepth == 64 ? 2 : 3;
@@ -48,7 +65,7 @@ OCTAVO_DEVICE int border_of(const Arguments& a, int row) {
   return vertical * (Layer::kCutsX + 1) * (Layer::kCutsX + 1) + horizontal;
 }
 
-OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, int first_row, int row_step) {
+OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, int first_tile, int tile_step) {
   const char* const weights = reinterpret_cast<const char*>(Layer::weights(a)) + column_tile * (kSteps * kWeightBytes);
   const auto open_stage = [&](int stage, int step) {
     arrive_expecting(&shared.full[stage], kPixelBytes + (Tile::kResident ? 0 : kWeightBytes));
@@ -62,17 +79,21 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
   }
   int opened = least(kSteps, kStages);
   for (int step = 0; step < opened; ++step) open_stage(step, step);
+  if constexpr (!Tile::kResident) {
+    for (int step = opened + first_tile; step < kSteps; step += tile_step) prefetch_bytes(weights + step * kWeightBytes, kWeightBytes);
+  }
   await_previous_kernel();
 
   Turn turn;
-  for (int row = first_row; row < Layer::rows(a); row += row_step, opened = 0) {
-    const Window window = Window::of_row(a, row);
+  for (int tile = first_tile; tile < tile_count(a); tile += tile_step, opened = 0) {
+    const int row = in_order(a, tile, tile_count(a)) * Tile::kRows;
+    const Window window = Window::in_lines(a, row, kShifts > 1 ? Layer::padded_line(a) : Layer::output_width(a));
     for (int step = 0; step < kSteps; ++step, turn.advance()) {
       if (step >= opened) {
         await_phase(&shared.empty[turn.stage], turn.parity ^ 1);
         open_stage(turn.stage, step);
       }
-      const int tap = step / kStepsPerTap,
+      const int tap = step / kStepsPerTap * kShifts,
                 channel = group_channel() * static_cast<int>(sizeof(Pixel)) + step % kStepsPerTap * kDepth;
       if constexpr (Layer::kIsPointwise) {
         load_rows(shared.pixels[turn.stage], a.map, channel, row, &shared.full[turn.stage]);
@@ -85,40 +106,54 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
   }
 }
 
-OCTAVO_DEVICE void consume(const Arguments& a, Shared& shared, int first_column, int first_row, int row_step) {
+OCTAVO_DEVICE void multiply_stage(Shared& shared, const Turn& turn, int step, Sums& sums) {
+  const u64 rows = matrix_descriptor(shared.pixels[turn.stage] + warp_index() % kTeamWarps / 4 * 64 * kDepth);
+  const u64 columns = matrix_descriptor(shared.weights[Tile::kResident ? step : turn.stage]);
+  await_phase(&shared.full[turn.stage], turn.parity);
+  begin_products();
+#pragma unroll
+  for (int shift = 0; shift < kShifts; ++shift) {
+#pragma unroll
+    for (int k = 0; k < least(kDepth, kChannelBytes); k += 32) {
+      wgmma<kSignedPixels>(sums[0], rows + (shift * Layer::kDilationX * kDepth + k) / 16,
+                           columns + (shift * Tile::kColumns * kDepth + k) / 16);
+    }
+  }
+  commit_products();
+}
+
+OCTAVO_DEVICE void consume(const Arguments& a, Shared& shared, int first_column, int first_tile, int tile_step) {
+  const int team = kTeams > 1 ? warp_index() / kTeamWarps : 0;
+  const auto signal = [](u64* barrier) {
+    if (threadIdx.x % 32 == 0) arrive(barrier);
+  };
+  Turn turn;
+  turn.advance(team * kSteps);
   if constexpr (Tile::kResident) await_phase(&shared.weights_full, 0);
   await_previous_kernel();
-  Turn turn;
-  for (int row = first_row; row < Layer::rows(a); row += row_step) {
-    const int warp_row = row + warp_index() * 16;
-    Epilogue epilogue(warp_row, first_column);
+  for (int tile = first_tile + team * tile_step, round = team == 0 ? 1 : 0; tile < tile_count(a); tile += kTeams * tile_step, round ^= 1) {
+    Epilogue epilogue(in_order(a, tile, tile_count(a)) * Tile::kRows + warp_index() % kTeamWarps * 16, first_column,
+                      [&](int row) { return stored_row(a, row); });
     epilogue.prefetch(a);
     Sums sums;
 #pragma unroll
-    for (int half = 0; half < 2; ++half)
-      start_sums(a, first_column, half, border_of(a, warp_row + 8 * half + quad_index()), sums);
+    for (int half = 0; half < 2; ++half) start_sums(a, first_column, half, border_of(a, epilogue.row(half)), sums);
     pin_sums(sums[0]);
 
+    if constexpr (kTeams > 1) await_phase(&shared.may_multiply[team], round);
     int previous = 0;
-    const auto release = [&] {
-      if (threadIdx.x % 32 == 0) arrive(&shared.empty[previous]);
-    };
 #pragma unroll 1
     for (int step = 0; step < kSteps; ++step, turn.advance()) {
-      const u64 rows = matrix_descriptor(shared.pixels[turn.stage] + warp_index() / 4 * 64 * kDepth);
-      const u64 columns = matrix_descriptor(shared.weights[Tile::kResident ? step : turn.stage]);
-      await_phase(&shared.full[turn.stage], turn.parity);
-      begin_products();
-#pragma unroll
-      for (int k = 0; k < kDepth; k += 32) wgmma<kSignedPixels>(sums[0], rows + k / 16, columns + k / 16);
-      commit_products();
+      multiply_stage(shared, turn, step, sums);
       await_products<1>();
-      if (step > 0) release();
+      if (step > 0) signal(&shared.empty[previous]);
       previous = turn.stage;
     }
+    if constexpr (kTeams > 1) signal(&shared.may_multiply[(team + 1) % kTeams]);
+    turn.advance((kTeams - 1) * kSteps);
     await_products<0>();
     pin_sums(sums[0]);
-    release();
+    signal(&shared.empty[previous]);
     epilogue.finish(a, shared.constants, sums);
   }
 }
@@ -128,20 +163,27 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   let_next_kernel_start();
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles);
-  const int first_row = static_cast<int>(blockIdx.x / kColumnTiles) * Tile::kRows,
-            row_step = static_cast<int>(gridDim.x / kColumnTiles) * Tile::kRows;
+  const int first_tile = static_cast<int>(blockIdx.x / kColumnTiles), tile_step = static_cast<int>(gridDim.x / kColumnTiles);
   const bool is_producer = threadIdx.x == kConsumerWarps * 32;
   if (is_producer) {
     for (int stage = 0; stage < kStages; ++stage) {
       init_barrier(&shared.full[stage], 1);
-      init_barrier(&shared.empty[stage], kConsumerWarps);
+      init_barrier(&shared.empty[stage], kTeamWarps);
     }
+    for (u64& barrier : shared.may_multiply) init_barrier(&barrier, kTeamWarps);
     init_barrier(&shared.weights_full, 1);
     prepare_copy_engine(a.map);
   }
   stage_constants(a, column_tile * Tile::kColumns, shared.constants);
   __syncthreads();
 
-  if (is_producer) produce(a, shared, column_tile, first_row, row_step);
-  if (warp_index() < kConsumerWarps) consume(a, shared, column_tile * Tile::kColumns, first_row, row_step);
+  // A producer with a warpgroup of its own hands its registers to the others.
+  constexpr bool kLends = Tile::kThreads % 128 == 0;
+  if (warp_index() >= kConsumerWarps) {
+    if constexpr (kLends) lower_registers<32>();
+    if (is_producer) produce(a, shared, column_tile, first_tile, tile_step);
+  } else {
+    if constexpr (kLends) raise_registers<Tile::kRegisters>();
+    consume(a, shared, column_tile * Tile::kColumns, first_tile, tile_step);
+  }
 }

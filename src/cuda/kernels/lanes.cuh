@@ -26,6 +26,17 @@ OCTAVO_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / 32); }
 OCTAVO_DEVICE int quad_index() { return static_cast<int>(threadIdx.x % 32 / 4); }
 OCTAVO_DEVICE int quad_lane() { return static_cast<int>(threadIdx.x % 4); }
 
+/// One of `count` pieces of work. Steps go up and down in turn, so each starts on what the last one left in the cache.
+template <class Arguments>
+OCTAVO_DEVICE int in_order(const Arguments& a, int piece, int count) {
+  return a.is_backwards != 0 ? count - 1 - piece : piece;
+}
+
+template <class Arguments>
+OCTAVO_DEVICE int block_in_order(const Arguments& a) {
+  return in_order(a, static_cast<int>(blockIdx.x), static_cast<int>(gridDim.x));
+}
+
 /// Sets `fault` to the code unless the condition holds.
 template <class T>
 OCTAVO_DEVICE T checked(int& fault, int code, int condition, T value) {

@@ -27,7 +27,7 @@ OCTAVO_DEVICE void reduce(const Arguments& a, int row, int first, Layer::Sum (&s
 
 OCTAVO_KERNEL(Tile::kThreads, 1) {
   let_next_kernel_start();
-  const int item = static_cast<int>(blockIdx.x * (Tile::kThreads / kWays) + threadIdx.x / kWays);
+  const int item = block_in_order(a) * (Tile::kThreads / kWays) + static_cast<int>(threadIdx.x / kWays);
   // Threads past the end repeat the last item, so that whole warps reach the shuffles.
   int row = least(item, Layer::items(a) - 1);
   const int first = Layer::vectors(a).split(row) * kLanes;

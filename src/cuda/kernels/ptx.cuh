@@ -41,6 +41,12 @@ OCTAVO_DEVICE float fast_reciprocal(float x) {
   return result;
 }
 
+/// x (1 + tanh(y))
+OCTAVO_DEVICE float gated_by_tanh(float x, float y) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(y));
+  return fmaf(x, y, x);
+}
+
 OCTAVO_DEVICE float half_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -81,6 +87,16 @@ OCTAVO_DEVICE int extract_byte(u32 word, int which) {
   int value;
   asm("prmt.b32 %0, %1, 0, %2;" : "=r"(value) : "r"(word), "r"(kSigned ? 0x8880 + 0x1111 * which : 0x4440 + which));
   return value;
+}
+
+/// Adds the products of four bytes each.
+template <bool kSigned>
+OCTAVO_DEVICE void add_products(int& sum, u32 pixels, u32 weights) {
+  if constexpr (kSigned) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(pixels), "r"(weights));
+  } else {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(pixels), "r"(weights));
+  }
 }
 
 /// Copies 16 bytes to shared memory. They are there after `await_copies` and a barrier.
@@ -200,6 +216,22 @@ OCTAVO_DEVICE void load_bytes(void* to, const void* from, int bytes, u64* barrie
                : "memory");
 }
 
+/// Into the second-level cache.
+OCTAVO_DEVICE void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+/// For a whole warpgroup.
+template <int kCount>
+OCTAVO_DEVICE void lower_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+OCTAVO_DEVICE void raise_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 OCTAVO_DEVICE void load_rows(void* to, const TensorMap& map, int channel, int row, u64* barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3}], [%4];" ::"r"(
@@ -244,18 +276,20 @@ OCTAVO_DEVICE void pin_sums(float (&sums)[kCount]) {
 #define OCTAVO_LIST_8 "%2,%3,%4,%5,%6,%7,%8,%9"
 #define OCTAVO_LIST_16 OCTAVO_LIST_8 ",%10,%11,%12,%13,%14,%15,%16,%17"
 #define OCTAVO_LIST_32 OCTAVO_LIST_16 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define OCTAVO_LIST_64 OCTAVO_LIST_32 \
-    ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57" \
-    ",%58,%59,%60,%61,%62,%63,%64,%65"
-#define OCTAVO_LIST_128 OCTAVO_LIST_64 \
-    ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89" \
-    ",%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
-    ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+#define OCTAVO_LIST_48 OCTAVO_LIST_32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
+#define OCTAVO_LIST_64 OCTAVO_LIST_48 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define OCTAVO_LIST_80 OCTAVO_LIST_64 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"
+#define OCTAVO_LIST_96 OCTAVO_LIST_80 ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
+#define OCTAVO_LIST_112 OCTAVO_LIST_96 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"
+#define OCTAVO_LIST_128 OCTAVO_LIST_112 ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 #define OCTAVO_SUMS_4(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3])
 #define OCTAVO_SUMS_8(c, i) OCTAVO_SUMS_4(c, i), OCTAVO_SUMS_4(c, i + 4)
 #define OCTAVO_SUMS_16(c, i) OCTAVO_SUMS_8(c, i), OCTAVO_SUMS_8(c, i + 8)
 #define OCTAVO_SUMS_32(c, i) OCTAVO_SUMS_16(c, i), OCTAVO_SUMS_16(c, i + 16)
+#define OCTAVO_SUMS_48(c, i) OCTAVO_SUMS_32(c, i), OCTAVO_SUMS_16(c, i + 32)
 #define OCTAVO_SUMS_64(c, i) OCTAVO_SUMS_32(c, i), OCTAVO_SUMS_32(c, i + 32)
+#define OCTAVO_SUMS_80(c, i) OCTAVO_SUMS_64(c, i), OCTAVO_SUMS_16(c, i + 64)
+#define OCTAVO_SUMS_96(c, i) OCTAVO_SUMS_64(c, i), OCTAVO_SUMS_32(c, i + 64)
 #define OCTAVO_SUMS_128(c, i) OCTAVO_SUMS_64(c, i), OCTAVO_SUMS_64(c, i + 64)
 // The descriptors are listed as outputs, so that the sums have the same operand numbers at every width.
 #define OCTAVO_WGMMA_OF(types, settings, constraint, width, count)                                             \
@@ -275,7 +309,10 @@ OCTAVO_DEVICE void pin_sums(float (&sums)[kCount]) {
 OCTAVO_WGMMA(16, 8)
 OCTAVO_WGMMA(32, 16)
 OCTAVO_WGMMA(64, 32)
+OCTAVO_WGMMA(96, 48)
 OCTAVO_WGMMA(128, 64)
+OCTAVO_WGMMA(160, 80)
+OCTAVO_WGMMA(192, 96)
 OCTAVO_WGMMA(256, 128)
 // clang-format on
 
