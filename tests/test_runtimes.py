@@ -141,3 +141,19 @@ def test_every_gpu_tile(loop, tmp_path):
     engine = octavo.build(model, "int8", calibration=[inputs], device="cpu")
     engine.save(tmp_path / "m.engine")
     assert_close(run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=45 if HAS_GPU else 24), engine.run(inputs), np.inf)
+
+
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_a_pair_of_layers_in_one_kernel(is_read_again, tmp_path):
+    g = graphs.Graph()
+    x = g.conv(g.input("x", ["batch", 24, 49, 47]), 24, 24)
+    wide = g.LeakyRelu(g.conv(x, 24, 176, size=1), alpha=0.2)
+    y = g.conv(g.Add(g.conv(wide, 176, 24, size=1), x), 24, 176, size=1, stride=2)
+    model = g.save(tmp_path / "m.onnx", g.Add(y, g.conv(wide, 176, 176, size=1, stride=2)) if is_read_again else y)
+    inputs = {"x": graphs.normal(64 if HAS_GPU else 1, 24, 49, 47)}
+    engine = octavo.build(model, "int8", calibration=[inputs["x"][:1]], device="cpu", max_error=None)
+    engine.save(tmp_path / "m.engine")
+    assert_close(run_checked("reloaded cuda", tmp_path / "m.engine", inputs, tmp_path), engine.run(inputs), np.inf)
+    if HAS_GPU:
+        flags = ("--load-inputs", tmp_path / "in.npz", "--device", "cuda", "--seconds", 0, "--json")
+        assert "conv_pair" in cli("bench", tmp_path / "m.engine", *flags, env=GPU_ENV).stdout

@@ -8,7 +8,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import least_squares
+
+LATENCY_TERMS = 10
 
 
 class Timing(NamedTuple):
@@ -26,30 +28,37 @@ def read(paths: list[str]) -> Layers:
     for path in paths:
         with open(path) as lines:
             for case, step, rank, family, _, time, *terms in (line.split("\t") for line in lines):
-                layers[case, step].append(Timing(int(rank), family, float(time), [float(term) for term in terms]))
+                layers[f"{path} {case}", step].append(Timing(int(rank), family, float(time), [float(term) for term in terms]))
     return layers
+
+
+def microseconds(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    parts = terms * weights
+    return parts[..., :LATENCY_TERMS].sum(-1) + np.cbrt((parts[..., LATENCY_TERMS:] ** 3).sum(-1) + 1e-12)
 
 
 def fit(layers: Layers, family: str) -> np.ndarray:
     # Tiles near a layer's best count most; the rest need only stay behind.
     rows = [
-        (timing, min(other.microseconds for other in timings if other.family == family) / timing.microseconds)
+        (timing, min(other.microseconds for other in timings) / timing.microseconds)
         for timings in layers.values()
         for timing in timings
         if timing.family == family
     ]
     terms = np.array([timing.terms for timing, _ in rows])
     times = np.array([timing.microseconds for timing, _ in rows])
-    emphasis = np.array([closeness for _, closeness in rows]) ** 3
-    relative = terms * (emphasis / times)[:, None]
-    unit = np.maximum(relative.max(0), 1e-30)
-    return nnls(relative / unit, emphasis, maxiter=10_000)[0] / unit
+    emphasis = np.array([closeness for _, closeness in rows]) ** 2
+    unit = np.maximum((terms / times[:, None]).max(0), 1e-30)
+    fitted = least_squares(
+        lambda weights: emphasis * np.log(microseconds(terms, weights / unit) / times), np.full(len(unit), 0.5), bounds=(0, 2)
+    )
+    return np.where((fitted.x > 1e-4) & terms.any(0), fitted.x / unit, 0)
 
 
 def print_losses(layers: Layers, weights: dict[str, np.ndarray]) -> None:
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
     for (case, _), timings in layers.items():
-        fitted = min(timings, key=lambda timing: weights[timing.family] @ timing.terms)
+        fitted = min(timings, key=lambda timing: float(microseconds(np.array(timing.terms), weights[timing.family])))
         built = min(timings, key=lambda timing: timing.rank)
         totals[case] += [min(timing.microseconds for timing in timings), fitted.microseconds, built.microseconds]
     for case, (best, fitted, built) in totals.items():

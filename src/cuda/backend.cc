@@ -37,6 +37,7 @@ class LoadedPlan final : public plan::LoadedPlan {
  public:
   LoadedPlan(const plan::Plan& plan, Gpu& gpu) : plan_(plan), gpu_(gpu), constants_(plan.buffers.size()) {
     for (const Step& step : plan.steps) {
+      pairs_.push_back(PairKernel::of(plan, count_of(kernels_), gpu.target));
       kernels_.emplace_back(plan, step, gpu.target);
       for (const int read : step.buffers_read()) {
         const plan::Buffer& buffer = plan.buffers[read];
@@ -49,29 +50,37 @@ class LoadedPlan final : public plan::LoadedPlan {
   std::unique_ptr<plan::Runner> bind(const Binding& binding, void* scratch, int* fault, bool compiled_only) override {
     const auto entered = gpu_.context.enter();
     const std::scoped_lock lock(gpu_.binding);
+    compiled_only |= !problem_with_compiler().empty();
     std::vector<int> numbers;
     std::vector<KernelStore::Request> requests;
     for (int i = 0; i < count_of(plan_.steps); ++i) {
       if (is_empty(plan_.steps[i], binding)) continue;
       StepKernels& kernels = kernels_[numbers.emplace_back(i)];
+      if (const std::optional<PairKernel>& pair = pairs_[i];
+          pair && !gpu_.choose && environment("X_SINGLE").empty() && pair->suits(binding, gpu_.target) && (!compiled_only || gpu_.kernels.images().contains(pair->key))) {
+        requests.push_back({pair->key, pair->tiles[0], [&pair] { return pair->source; }});
+        ++i;
+        continue;
+      }
       const int tile = choose_tile(plan_.steps[i], kernels, binding, compiled_only);
       requests.push_back({kernels.key(tile), kernels.tiles[tile], [&kernels, tile] { return kernels.source.with_tile(kernels.tiles[tile]); }});
     }
     const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(requests);
     std::vector<BoundStep> steps;
-    for (int i = 0; i < count_of(numbers); ++i)
-      steps.push_back(bind_step(numbers[i], requests[i].tile, kernels[i], binding, static_cast<char*>(scratch), fault));
-    if (!environment("X_DAG").empty()) {
-      std::vector<const Step*> running;
-      for (const BoundStep& bound : steps) {
-        if (!bound.step->is_setup) running.push_back(bound.step);
-      }
-      return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches(), plan::prerequisites(running, binding));
+    for (int i = 0; i < count_of(numbers); ++i) {
+      const Memory memory{binding, static_cast<char*>(scratch), fault};
+      steps.push_back(bind_step(numbers[i], requests[i].tile, kernels[i], memory, /*is_backwards=*/i % 2 != 0));
     }
-    return make_runner(gpu_.context, std::move(steps), gpu_.target.overlaps_launches(), {});
+    return make_runner(gpu_.context, std::move(steps), binding, gpu_.target.overlaps_launches());
   }
 
  private:
+  struct Memory {
+    const Binding& binding;
+    char* scratch;
+    int* fault;
+  };
+
   struct Weights {
     Owned filters, corrections;
   };
@@ -85,7 +94,7 @@ class LoadedPlan final : public plan::LoadedPlan {
       for (const int tile : order) choice.ranked.push_back(kernels.tiles[tile]);
       return static_cast<int>(std::ranges::find(kernels.tiles, gpu_.choose(choice)) - kernels.tiles.begin());
     }
-    if (!compiled_only && problem_with_compiler().empty()) return order[0];
+    if (!compiled_only) return order[0];
     const auto compiled = std::ranges::find_if(order, [&](int tile) { return images.contains(kernels.key(tile)); });
     return compiled != order.end() ? *compiled : order[0];
   }
@@ -102,7 +111,7 @@ class LoadedPlan final : public plan::LoadedPlan {
   int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel,
                       const Binding& binding) const {
     const Workload workload(step, binding, gpu_.target);
-    const int64_t row_tiles = workload.row_tiles(tile), column_tiles = workload.column_tiles(tile);
+    const int64_t row_tiles = workload.row_tiles(tile), column_tiles = tile.family == Family::Pair ? 1 : workload.column_tiles(tile);
     if (!step.conv && !is_product(step.combine)) return ceil_div(element_count(binding(step.rows)) * column_tiles, tile.rows);
     if (!tile.is_persistent()) return row_tiles * column_tiles;
     const int64_t at_once =
@@ -110,31 +119,41 @@ class LoadedPlan final : public plan::LoadedPlan {
     return std::min(row_tiles, at_once) * column_tiles;
   }
 
-  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Binding& binding,
-                      char* scratch, int* fault) {
-    const Step& step = plan_.steps[number];
+  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Memory& memory, bool is_backwards) {
+    const Binding& binding = memory.binding;
     std::vector<void*> addresses;
     std::vector<BoundStep::Open> open;
-    for (const plan::Access* access : kernels_[number].source.accesses()) {
-      const int64_t offset = binding(access->offset) * size_of(access->dtype),
-                    in_scratch = binding.offsets[access->buffer];
-      char* base = in_scratch >= 0 ? scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
-      if (base == nullptr) open.push_back({count_of(addresses), &plan_.buffers[access->buffer], offset});
-      addresses.push_back(base == nullptr ? nullptr : base + offset);
+    int64_t multiply_adds = 0;
+    const StepSource* last = nullptr;
+    const auto add = [&](const Step& step, const StepSource& source, const Tile& its_tile) {
+      for (const plan::Access* access : source.accesses()) {
+        const int64_t offset = binding(access->offset) * size_of(access->dtype), in_scratch = binding.offsets[access->buffer];
+        char* base = in_scratch >= 0 ? memory.scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
+        if (base == nullptr) open.push_back({count_of(addresses), &plan_.buffers[access->buffer], offset});
+        addresses.push_back(base == nullptr ? nullptr : base + offset);
+      }
+      const Weights weights = step.conv ? weights_for(*step.conv, its_tile) : Weights();
+      addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get(), memory.fault});
+      multiply_adds += binding(step.multiply_adds());
+      last = &source;
+    };
+    const Step& step = plan_.steps[number];
+    std::span<const Step> steps(&step, 1);
+    add(step, kernels_[number].source, tile);
+    if (const std::optional<PairKernel>& pair = pairs_[number]; pair && tile.family == Family::Pair) {
+      steps = pair->steps;
+      add(steps[1], pair->second, pair->tiles[1]);
     }
-    void* const pixels = addresses.back();
-    const Weights weights = step.conv ? weights_for(*step.conv, tile) : Weights();
-    addresses.insert(addresses.end(), {weights.filters.get(), weights.corrections.get(), fault});
 
-    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses,
-                  kernels_[number].source.sizes(binding, number % 2 != 0 && environment("X_FORWARD").empty()));
-    if (step.conv && tile.family == Family::Wgmma) launch.set_tensor_map(*step.conv, binding, pixels);
-    return {&step, std::move(launch), std::move(open), binding(step.multiply_adds())};
+    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses, last->sizes(binding, is_backwards));
+    if (step.conv && tile.family == Family::Wgmma) launch.set_tensor_map(*step.conv, binding, addresses[last->accesses().size() - 1]);
+    return {steps, std::move(launch), std::move(open), multiply_adds};
   }
 
   const plan::Plan& plan_;
   Gpu& gpu_;
   std::vector<StepKernels> kernels_;  // by step
+  std::vector<std::optional<PairKernel>> pairs_;
   std::vector<Owned> constants_;     // by buffer
   std::map<std::pair<const plan::Convolution*, std::array<int, 4>>, Weights> weights_;
 };
@@ -187,6 +206,8 @@ void precompile(const plan::Plan& plan, const Binding& binding, const Target& ta
   std::vector<std::string> sources;
   for (const Step& step : plan.steps) {
     if (is_empty(step, binding)) continue;
+    if (const auto pair = PairKernel::of(plan, static_cast<int>(&step - plan.steps.data()), target); pair && pair->suits(binding, target))
+      sources.push_back(pair->source);
     StepKernels kernels(plan, step, target);
     for (const int tile : kernels.rank({step, binding, target}, binding, images) | std::views::take(ranks))
       sources.push_back(kernels.source.with_tile(kernels.tiles[tile]));

@@ -6,7 +6,7 @@
 
 namespace octavo::cuda {
 
-constexpr plan::Options kPlanOptions{.fold_narrow_inputs = true, .has_half = true};
+constexpr plan::Options kPlanOptions{.fold_narrow_inputs = true, .has_half = true, .runs_side_by_side = true};
 
 /// Overrides the cost model: picks one of a step's tiles, which come quickest first.
 struct Choice {

@@ -85,7 +85,7 @@ void Launch::update(Handle graph, Handle node) {
   check(driver().cuGraphExecKernelNodeSetParams_v2(graph, node, &settings), "giving a graph new addresses");
 }
 
-Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Prerequisites& prerequisites) {
+Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Order::Lists& prerequisites) {
   const Driver& api = driver();
   const Owned stream = context.make_stream();
   check(api.cuStreamBeginCapture_v2(stream.get(), kRelaxedCapture), "recording a graph");

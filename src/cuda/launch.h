@@ -3,6 +3,7 @@
 
 #include "cuda/driver.h"
 #include "cuda/tiles.h"
+#include "plan/order.h"
 
 namespace octavo::cuda {
 
@@ -36,7 +37,7 @@ class Launch {
 
 class Graph {
  public:
-  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Prerequisites& prerequisites = {});
+  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Order::Lists& prerequisites = {});
 
   void replay(Handle stream) const;
   /// After the launch at `position` has changed.

@@ -5,9 +5,9 @@ namespace {
 
 class Runner final : public plan::Runner {
  public:
-  Runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites)
-      : context_(context), overlap_(overlap), prerequisites_(std::move(prerequisites)) {
-    for (BoundStep& bound : steps) (bound.step->is_setup ? setup_ : steps_).push_back(std::move(bound));
+  Runner(const DeviceContext& context, std::vector<BoundStep> steps, plan::Binding binding, bool overlap)
+      : context_(context), binding_(std::move(binding)), overlap_(overlap) {
+    for (BoundStep& bound : steps) (bound.steps[0].is_setup ? setup_ : steps_).push_back(std::move(bound));
   }
 
   void set_up(void* stream) override {
@@ -31,7 +31,7 @@ class Runner final : public plan::Runner {
     if (!graph_) {
       std::vector<Launch*> launches;
       for (BoundStep& bound : steps_) launches.push_back(&bound.launch);
-      graph_.emplace(context_, launches, overlap_, prerequisites_);
+      graph_.emplace(context_, launches, overlap_, order().prerequisites);
     }
     graph_->replay(stream);
   }
@@ -45,13 +45,23 @@ class Runner final : public plan::Runner {
       const auto chain = [&](int length) {
         return Graph(context_, std::vector(length, &bound.launch), overlap_).milliseconds(context_);
       };
-      times.push_back({bound.step->name, bound.launch.tile().text(),
+      times.push_back({bound.steps[0].name, bound.launch.tile().text(),
                        std::max(chain(kLong) - chain(kShort), 0.0) / (kLong - kShort), bound.multiply_adds});
     }
     return times;
   }
 
  private:
+  plan::Order order() const {
+    return {count_of(steps_), [&](int later, int earlier) {
+              return std::ranges::any_of(steps_[later].steps, [&](const plan::Step& second) {
+                return std::ranges::any_of(steps_[earlier].steps, [&](const plan::Step& first) {
+                  return plan::reads_from(second, first) || binding_.overwrites(second, first);
+                });
+              });
+            }};
+  }
+
   void point_at(const plan::Io& io) {
     for (int i = 0; i < count_of(steps_); ++i) {
       BoundStep& bound = steps_[i];
@@ -63,8 +73,8 @@ class Runner final : public plan::Runner {
   }
 
   const DeviceContext& context_;
+  plan::Binding binding_;
   bool overlap_, has_run_ = false;
-  plan::Prerequisites prerequisites_;
   std::vector<BoundStep> setup_, steps_;
   plan::Io io_;
   std::optional<Graph> graph_;
@@ -72,8 +82,8 @@ class Runner final : public plan::Runner {
 
 }  // namespace
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites) {
-  return std::make_unique<Runner>(context, std::move(steps), overlap, std::move(prerequisites));
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, const plan::Binding& binding, bool overlap) {
+  return std::make_unique<Runner>(context, std::move(steps), binding, overlap);
 }
 
 }  // namespace octavo::cuda

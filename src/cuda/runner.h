@@ -13,12 +13,12 @@ struct BoundStep {
     int64_t offset;  ///< in bytes
   };
 
-  const plan::Step* step;
+  std::span<const plan::Step> steps;  ///< one, or a pair
   Launch launch;
   std::vector<Open> open;
   int64_t multiply_adds;
 };
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, bool overlap, plan::Prerequisites prerequisites);
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, const plan::Binding& binding, bool overlap);
 
 }  // namespace octavo::cuda

@@ -8,6 +8,9 @@ namespace {
 
 using ir::Op;
 
+// Packed weights, corrections, and the place to report a fault.
+constexpr std::size_t kFurtherAddresses = 3;
+
 std::string_view type_name(DType dtype) {
   constexpr std::array kNames = {"float",     "double",        "signed char", "unsigned char", "int",
                                  "long long", "unsigned char", "Half",        "short",         "unsigned short"};
@@ -48,8 +51,12 @@ int most_cut_taps(const plan::Convolution& conv, int axis) {
   return static_cast<int>(std::min<int64_t>(cut, conv.taps(axis)));
 }
 
-StepSource::StepSource(const plan::Plan& plan, const plan::Step& step)
+StepSource::StepSource(const plan::Plan& plan, const plan::Step& step, const StepSource* before)
     : step_(step), constants_(filter_constants(plan, step)) {
+  if (before != nullptr) {
+    first_address_ = before->accesses_.size() + kFurtherAddresses;
+    parameters_ = before->parameters_;
+  }
   accesses_.push_back(&step.store);
   for (const plan::Access& load : step.loads) accesses_.push_back(&load);
   if (step.conv) accesses_.push_back(&step.conv->pixels);
@@ -99,9 +106,10 @@ std::vector<int> StepSource::sizes(const plan::Binding& binding, bool is_backwar
   return fields;
 }
 
+std::string StepSource::address(std::size_t slot) const { return fmt::format("a.address[{}]", first_address_ + slot); }
+
 std::string StepSource::pointer(const plan::Access& access) {
-  return fmt::format("static_cast<{}*>(a.address[{}])", type_name(access.dtype),
-                     std::ranges::find(accesses_, &access) - accesses_.begin());
+  return fmt::format("static_cast<{}*>({})", type_name(access.dtype), address(std::ranges::find(accesses_, &access) - accesses_.begin()));
 }
 
 // The variable `i<axis>` holds each coordinate, the lane's included.
@@ -114,7 +122,7 @@ std::string StepSource::row_address(const plan::Access& access, int axes, const 
 }
 
 std::string StepSource::fault_address() const {
-  return fmt::format("*static_cast<int*>(a.address[{}])", accesses_.size() + 2);
+  return fmt::format("*static_cast<int*>({})", address(accesses_.size() + 2));
 }
 
 std::string StepSource::granule(const plan::Access& access) const {
@@ -243,8 +251,8 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
   text += getter("Divisor", "padded_line", divisor(can_shift(conv) ? padded_line(conv) : 1));
   text += getter("int", "padded_rows", size(can_shift(conv) ? padded_rows(conv) : 1));
   text += getter("const Pixel*", "pixels", pointer(conv.pixels));
-  text += getter("const void*", "weights", fmt::format("a.address[{}]", accesses_.size()));
-  text += getter("const int*", "corrections", fmt::format("static_cast<int*>(a.address[{}])", accesses_.size() + 1));
+  text += getter("const void*", "weights", address(accesses_.size()));
+  text += getter("const int*", "corrections", fmt::format("static_cast<int*>({})", address(accesses_.size() + 1)));
 
   text += constant("kConstants", count_of(constants_));
   text += "  OCTAVO_DEVICE static float constant(const Arguments& a, int which, int filter) {\n";
@@ -336,7 +344,7 @@ std::string StepSource::print_routine(const ir::Routine& routine) {
              fmt::join(inputs, ", "), pointer(step_.store), fmt::join(sizes, ", "));
 }
 
-std::string StepSource::with_tile(const Tile& tile) const {
+std::string StepSource::print_tile(const Tile& tile) const {
   std::string settings = constant("kThreads", tile.threads);
   if (tile.family == Family::Loop) {
     const ir::Dim window = product(step_.window);
@@ -352,11 +360,25 @@ std::string StepSource::with_tile(const Tile& tile) const {
     settings += constant("kTeams", tile.teams) + constant("kShifts", tile.shifts) + constant("kSpan", tile.span);
     settings += constant("kUnitsAhead", tile.units_ahead(row_load_bytes(step_))) + constant("kRegisters", tile.registers());
   }
-  return fmt::format(
-      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor size[{}];\n}};\n{}struct Tile "
-      "{{\n{}}};\n#include \"{}.cuh\"\n",
-      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", accesses_.size() + 3, parameters_.size() + 1, text_,
-      settings, name_of(tile.family));
+  return fmt::format("struct Tile {{\n{}}};\n", settings);
+}
+
+std::string StepSource::print_arguments(const Tile& tile) const {
+  return fmt::format("#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor size[{}];\n}};\n",
+                     tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
+                     parameters_.size() + 1);
+}
+
+std::string StepSource::with_tile(const Tile& tile) const {
+  return fmt::format("{}{}{}#include \"{}.cuh\"\n", print_arguments(tile), text_, print_tile(tile), name_of(tile.family));
+}
+
+std::string StepSource::after(const StepSource& first, const Tile& first_tile, const Tile& tile, bool stores_first) const {
+  const auto layer = [](std::string_view name, const StepSource& source, const Tile& its_tile) {
+    return fmt::format("namespace {} {{\n{}{}#include \"conv_mma.cuh\"\n}}\n", name, source.text_, source.print_tile(its_tile));
+  };
+  return fmt::format("{}{}{}constexpr bool kStoresFirst = {};\n#include \"conv_pair.cuh\"\n", print_arguments(tile),
+                     layer("first", first, first_tile), layer("second", *this, tile), stores_first);
 }
 
 }  // namespace octavo::cuda

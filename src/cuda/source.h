@@ -8,9 +8,11 @@ namespace octavo::cuda {
 /// The part of a kernel that is the same for every tile. Sizes that the model fixes are baked in; others are passed.
 class StepSource {
  public:
-  StepSource(const plan::Plan& plan, const plan::Step& step);
+  /// With `before`, it is the second layer of a pair, and adds to that one's addresses and sizes.
+  StepSource(const plan::Plan& plan, const plan::Step& step, const StepSource* before = nullptr);
 
   std::string with_tile(const Tile& tile) const;
+  std::string after(const StepSource& first, const Tile& first_tile, const Tile& tile, bool stores_first) const;
 
   /// The kernel's one parameter holds a tensor map (for wgmma), then addresses, then these.
   std::vector<int> sizes(const plan::Binding& binding, bool is_backwards) const;
@@ -24,6 +26,9 @@ class StepSource {
     bool is_divisor;
   };
 
+  std::string address(std::size_t slot) const;
+  std::string print_arguments(const Tile& tile) const;
+  std::string print_tile(const Tile& tile) const;
   std::string size(const ir::Dim& dim);
   std::string parameter(const ir::Dim& dim);
   std::string divisor(const ir::Dim& dim);
@@ -44,6 +49,7 @@ class StepSource {
   const plan::Step& step_;
   std::vector<int> constants_;
   std::vector<const plan::Access*> accesses_;
+  std::size_t first_address_ = 0;
   std::vector<Parameter> parameters_;
   std::string text_;
 };

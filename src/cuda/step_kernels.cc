@@ -21,4 +21,21 @@ std::vector<int> StepKernels::rank(const Workload& workload, const plan::Binding
   return order;
 }
 
+std::optional<PairKernel> PairKernel::of(const plan::Plan& plan, int first, const Target& target) {
+  if (first + 1 == count_of(plan.steps)) return std::nullopt;
+  const std::span steps = std::span(plan.steps).subspan(first, 2);
+  const auto tiles = pair_tiles(plan, steps[0], steps[1], target);
+  if (!tiles) return std::nullopt;
+  const bool stores_first = std::ranges::any_of(std::span(plan.steps).subspan(first + 2), [&](const plan::Step& later) {
+    return std::ranges::count(later.buffers_read(), steps[0].store.buffer) > 0;
+  });
+  const StepSource before(plan, steps[0]), second(plan, steps[1], &before);
+  const std::string source = second.after(before, (*tiles)[0], (*tiles)[1], stores_first);
+  return PairKernel{steps, *tiles, second, stores_first, source, kernel_key(source, target)};
+}
+
+bool PairKernel::suits(const plan::Binding& binding, const Target& target) const {
+  return Workload(steps[0], binding, target).gains_from_pair(steps[1], stores_first) && !binding.overwrites(steps[1], steps[0]);
+}
+
 }  // namespace octavo::cuda

@@ -26,4 +26,19 @@ class StepKernels {
   std::vector<std::string> keys_;
 };
 
+/// The kernel that runs a step and the next one.
+struct PairKernel {
+  /// Nothing if there can be none.
+  static std::optional<PairKernel> of(const plan::Plan& plan, int first, const Target& target);
+
+  /// Whether it pays at these sizes, and the two steps' memory lies apart.
+  bool suits(const plan::Binding& binding, const Target& target) const;
+
+  std::span<const plan::Step> steps;
+  std::array<Tile, 2> tiles;
+  StepSource second;
+  bool stores_first;
+  std::string source, key;
+};
+
 }  // namespace octavo::cuda

@@ -56,6 +56,13 @@ int64_t Workload::row_tiles(const Tile& tile) const {
   return ceil_div(rows_ / (outputs_[0] * outputs_[1]) * patches * ceil_div(lanes_, 4), tile.threads);
 }
 
+// It does if what passes between them is too large for the cache, and takes longer to move than `mma.sync` adds.
+bool Workload::gains_from_pair(const plan::Step& next, bool stores_first) const {
+  constexpr int64_t kCachedBytes = 128 << 10, kProductsPerByte = 300;
+  const int64_t products = (step_.conv ? step_.conv->weights.elements() / lanes_ : 0) + next.lanes.sample();
+  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= kProductsPerByte * (stores_first ? 1 : 2);
+}
+
 CostTerms Workload::cost_terms(const Tile& tile) const {
   return tile.family < Family::Depthwise ? product_terms(tile) : warp_terms(tile);
 }

@@ -18,6 +18,8 @@ class Workload {
   int64_t row_tiles(const Tile& tile) const;
   int64_t column_tiles(const Tile& tile) const { return tile.family == Family::Depthwise ? 1 : ceil_div(lanes_, tile.columns); }
 
+  /// Whether one kernel for this step and the next is quicker than two.
+  bool gains_from_pair(const plan::Step& next, bool stores_first) const;
   CostTerms cost_terms(const Tile& tile) const;
   /// The positions of `tiles`, quickest first.
   std::vector<int> rank(const std::vector<Tile>& tiles) const;

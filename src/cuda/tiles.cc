@@ -51,6 +51,9 @@ bool suits_depthwise_kernel(const Convolution& conv) {
          conv.taps(0) * ceil_div(conv.taps(1), 4) <= 14 && std::max(conv.stride[0], conv.stride[1]) <= 2;
 }
 
+// A quad of threads stores 64 adjacent bytes where it can.
+int span_of(int columns, int result_bytes) { return std::gcd(columns, std::max(64 / result_bytes, 16)); }
+
 // The limits of the copy engine's im2col mode.
 bool suits_copy_engine(const Convolution& conv) {
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
@@ -89,7 +92,7 @@ class Candidates {
     const bool spans_groups = conv_.groups > 1 && conv_.group_filters() % tile.columns != 0;
     if (half_empty || spans_groups || shared_bytes > budget(tile)) return;
     tile.shared_bytes = static_cast<int>(shared_bytes);
-    tile.span = std::gcd(tile.warp_columns, std::max(64 / result_bytes_, 16));
+    tile.span = span_of(tile.warp_columns, result_bytes_);
     if (std::ranges::find(tiles_, tile) == tiles_.end()) tiles_.push_back(tile);
   }
 
@@ -204,7 +207,7 @@ class Candidates {
 
 std::string_view name_of(Family family) {
   constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "conv_depthwise", "attention", "loop", "tally",
-                                 "rows",      "product", "routine"};
+                                 "rows",      "product", "routine", "conv_pair"};
   return kNames.at(static_cast<std::size_t>(family));
 }
 
@@ -267,6 +270,32 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
     }
   }
   return slots;
+}
+
+std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second, const Target& target) {
+  if (!first.conv || !second.conv || !first.conv->is_integer() || !second.conv->is_integer() || first.is_setup || !is_pointwise(*second.conv))
+    return std::nullopt;
+  const Convolution &wide = *first.conv, &next = *second.conv;
+  const auto reads_first = [&](const plan::Access& access) { return access.buffer == first.store.buffer; };
+  const bool takes_all = reads_first(next.pixels) && next.pixels.offset == first.store.offset && next.channels() == wide.filters() &&
+                         first.store.strides == ir::Dims{next.pitch, 1} && product(first.rows) == product(second.rows);
+  if (!takes_all || wide.groups * next.groups != 1 || std::ranges::any_of(second.loads, reads_first) || next.filters() > 128 ||
+      wide.filters() < 48 || wide.filters() > 512)
+    return std::nullopt;
+
+  std::array<Tile, 2> tiles;
+  int64_t bytes = 0;
+  for (const int i : {0, 1}) {
+    const plan::Step& step = i == 0 ? first : second;
+    const int columns = i == 0 ? 64 : static_cast<int>(round_up(next.filters(), 32));
+    tiles[i] = {Family::Pair, 256, columns, 16, columns, 512};
+    tiles[i].span = span_of(columns, size_of(step.store.dtype));
+    bytes += round_up(int64_t{step.lanes.sample()}, columns) *
+             (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth + 4 * std::max<int64_t>(std::ssize(filter_constants(plan, step)), 1));
+  }
+  if (depth_steps(wide, tiles[0]) > 4 || bytes > target.shared_bytes - kReservedSharedBytes) return std::nullopt;
+  tiles[0].shared_bytes = static_cast<int>(bytes);
+  return tiles;
 }
 
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target) {

@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 /// Each is a file in cuda/kernels.
-enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Depthwise, Attention, Loop, Tally, Rows, Product, Routine };
+enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Depthwise, Attention, Loop, Tally, Rows, Product, Routine, Pair };
 
 std::string_view name_of(Family family);
 
@@ -27,7 +27,7 @@ struct Tile {
   int span = 8;    ///< columns among which each thread has adjacent filters
 
   /// Whether a block takes one tile of rows after another.
-  bool is_persistent() const { return family == Family::MmaDirect || family == Family::Wgmma; }
+  bool is_persistent() const { return family == Family::MmaDirect || family == Family::Wgmma || family == Family::Pair; }
   /// What each thread that multiplies may use.
   int registers() const;
   /// How many spans of 16 rows a warp reads ahead of a residual with this many bytes to an element.
@@ -57,6 +57,9 @@ bool is_pointwise(const plan::Convolution& conv);
 int row_load_bytes(const plan::Step& step);
 /// The loads that are a float per filter, which convolutions keep in shared memory.
 std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step);
+
+/// The tiles on which one kernel can run a step and the next, if it can.
+std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second, const Target& target);
 
 /// Every tile that can run the step on the target. It does not depend on sizes.
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target);

@@ -26,6 +26,7 @@ std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, 
   Tensors on_gpu;
   for (const auto& [name, tensor] : inputs) on_gpu[name] = engine.to_device(tensor);
   for (; rank < ranks; ++rank, round.clear()) {
+    if (getenv("X_LOG")) fmt::print(stderr, "{}@{} ", rank, time(nullptr) % 1000);
     const std::vector<StepTime> times = engine.context().profile(on_gpu);
     for (TileTime& tried : round) {
       tried.milliseconds = times.at(tried.step).milliseconds;

@@ -23,6 +23,16 @@ Expr softmax_of(const Expr& x, int axis) {
   return grown / along_row(Op::RowSum, grown);
 }
 
+// Scores are many, and need not be exact.
+Expr with_one_factor(const Expr& score) {
+  return rewrite(score, [](const Expr& node) -> Expr {
+    if ((node->op != Op::Mul && node->op != Op::Div) || node->type != DType::Float32 || !std::isnormal(node[1].number().value_or(0))) return {};
+    const double factor = std::pow(node[1].number().value_or(1), node->op == Op::Div ? -1 : 1);
+    const std::optional<double> inner = node[0]->op == Op::Mul ? node[0][1].number() : std::nullopt;
+    return inner ? node[0][0] * (*inner * factor) : node[0] * factor;
+  });
+}
+
 class AttentionFuser {
  public:
   explicit AttentionFuser(ir::Graph& graph) : graph_(graph), readers_(graph.readers()) {}
@@ -58,7 +68,7 @@ class AttentionFuser {
     by_key.push_back(Expr::index(rank + 1));
     Dims sizes = output.shape;
     sizes.insert(sizes.end(), {keys, depth});
-    const std::vector parts = {substitute(product.body, by_key),
+    const std::vector parts = {with_one_factor(substitute(product.body, by_key)),
                                matrix(output, sizes, substitute(matching.term[0], by_key), lane - 1, rank + 1),
                                matrix(output, sizes, substitute(matching.term[1], by_key), rank, rank + 1),
                                matrix(output, sizes, mixing.term[1], rank, lane)};

@@ -1,9 +1,5 @@
 #include "plan/binding.h"
 
-#include <bitset>
-
-#include "base/system.h"
-
 namespace octavo::plan {
 namespace {
 
@@ -51,59 +47,49 @@ std::vector<int> buffers_used(const Step& step) {
   return buffers;
 }
 
+// Gives the size of the block. A buffer is held for at most `reach` steps after its last use.
+int64_t place_buffers(const Plan& plan, const std::vector<int64_t>& bytes, bool reuse, int reach, std::vector<int64_t>& offsets) {
+  const int count = count_of(plan.steps);
+  std::vector<int> held_until(plan.buffers.size());
+  for (int i = 0; i < count; ++i) {
+    const Step& step = plan.steps[i];
+    for (const int buffer : buffers_used(step)) held_until[buffer] = std::max(held_until[buffer], std::clamp(step.last_beside, i, i + reach));
+    // What the setup steps wrote must outlive every run.
+    if (step.is_setup || !reuse) held_until[step.store.buffer] = count;
+  }
+  offsets.assign(plan.buffers.size(), -1);
+  std::vector<std::vector<int>> released(count + 1);
+  Allocator allocator;
+  for (int i = 0; i < count; ++i) {
+    if (const int written = plan.steps[i].store.buffer; plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
+      offsets[written] = allocator.take(bytes[written]);
+      released[held_until[written]].push_back(written);
+    }
+    for (const int buffer : released[i]) allocator.give_back(offsets[buffer], bytes[buffer]);
+  }
+  return allocator.top();
+}
+
 }  // namespace
 
-Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse)
-    : sizes(std::move(given_sizes)), offsets(plan.buffers.size(), -1) {
-  if (!environment("X_NOREUSE").empty()) reuse = false;
+Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse) : sizes(std::move(given_sizes)) {
   for (const Buffer& buffer : plan.buffers) {
     bytes.push_back(round_up(element_count({(*this)(buffer.elements)}) * size_of(buffer.dtype) + 1, kAlignment));
   }
-  // What the setup steps wrote must outlive every run.
-  std::vector<const Step*> last_user(plan.buffers.size());
-  std::vector<bool> kept(plan.buffers.size(), !reuse);
-  for (const Step& step : plan.steps) {
-    for (const int buffer : buffers_used(step)) last_user[buffer] = &step;
-    if (step.is_setup) kept[step.store.buffer] = true;
-  }
-
-  Allocator allocator;
-  for (const Step& step : plan.steps) {
-    if (const int written = step.store.buffer;
-        plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
-      offsets[written] = allocator.take(bytes[written]);
-    }
-    for (const int buffer : buffers_used(step)) {
-      if (offsets[buffer] < 0 || kept[buffer] || last_user[buffer] != &step) continue;
-      allocator.give_back(offsets[buffer], bytes[buffer]);
-      last_user[buffer] = nullptr;
-    }
-  }
-  scratch_bytes = allocator.top();
+  // Branches can run side by side only in memory of their own. That is worth a little of it.
+  constexpr int64_t kSpareBytes = 96 << 20;
+  std::vector<int64_t> apart;
+  const int64_t needed = place_buffers(plan, bytes, reuse, count_of(plan.steps), apart);
+  scratch_bytes = place_buffers(plan, bytes, reuse, 1, offsets);
+  if (needed <= scratch_bytes + kSpareBytes) std::tie(scratch_bytes, offsets) = std::pair(needed, std::move(apart));
 }
 
-Prerequisites prerequisites(const std::vector<const Step*>& steps, const Binding& binding) {
-  constexpr std::size_t kMostSteps = 1024;
-  if (steps.size() > kMostSteps) return {};
-  const auto shares_memory = [&](int a, int b) {
-    const int64_t first = binding.offsets[a], second = binding.offsets[b];
-    return a != b && std::min(first, second) >= 0 && first < second + binding.bytes[b] && second < first + binding.bytes[a];
-  };
-  std::vector<std::vector<int>> used;
-  std::vector<std::bitset<kMostSteps>> earlier(steps.size());
-  Prerequisites result(steps.size());
-  for (int i = 0; i < count_of(steps); ++i) {
-    used.push_back(buffers_used(*steps[i]));
-    for (int j = i - 1; j >= 0; --j) {
-      // Steps that write one buffer write different parts of it.
-      if (earlier[i][j] || (std::find(used[i].begin(), used[i].end() - 1, used[j].back()) == used[i].end() - 1 &&
-                            std::ranges::none_of(used[j], [&](int buffer) { return shares_memory(buffer, used[i].back()); })))
-        continue;
-      result[i].push_back(j);
-      (earlier[i] |= earlier[j]).set(j);
-    }
-  }
-  return result;
+bool Binding::overwrites(const Step& later, const Step& earlier) const {
+  const int written = later.store.buffer;
+  return std::ranges::any_of(buffers_used(earlier), [&](int used) {
+    return used != written && std::min(offsets[used], offsets[written]) >= 0 && offsets[used] < offsets[written] + bytes[written] &&
+           offsets[written] < offsets[used] + bytes[used];
+  });
 }
 
 }  // namespace octavo::plan

@@ -12,13 +12,12 @@ struct Binding {
   int64_t operator()(const Dim& dim) const { return dim.evaluate(sizes); }
   Shape operator()(const Dims& dims) const { return evaluate(dims, sizes); }
 
+  /// Whether a step writes to memory that an earlier one used for another buffer.
+  bool overwrites(const Step& later, const Step& earlier) const;
+
   ir::Sizes sizes;
   std::vector<int64_t> offsets, bytes;  ///< by buffer
   int64_t scratch_bytes = 0;
 };
-
-/// For each step, the positions of the fewest earlier ones that must end before it starts.
-using Prerequisites = std::vector<std::vector<int>>;
-Prerequisites prerequisites(const std::vector<const Step*>& steps, const Binding& binding);
 
 }  // namespace octavo::plan

@@ -4,6 +4,7 @@
 
 #include "base/system.h"
 #include "ir/reference.h"
+#include "plan/order.h"
 #include "plan/passes.h"
 
 namespace octavo::plan {
@@ -103,6 +104,7 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   Plan plan{std::move(graph), {}, {}, {}};
   for (const ir::ValueId id : lay_out(plan)) plan.steps.push_back(make_step(plan, id));
   mark_setup(plan);
+  if (options.runs_side_by_side) mark_overlaps(plan);
 
   // Weights that were folded or repacked on the way are not needed again.
   const std::vector<ir::ValueId> order = plan.graph.schedule(plan.graph.outputs);

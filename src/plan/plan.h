@@ -66,6 +66,8 @@ struct Step {
 
   /// It depends on sizes alone, so it runs once per shape.
   bool is_setup = false;
+  /// The last step that may run at the same time, if it is a later one.
+  int last_beside = 0;
 
   int lane_axis() const { return count_of(rows); }
   std::vector<int> buffers_read() const;
@@ -101,6 +103,8 @@ struct Options {
   bool fold_narrow_inputs = false;
   /// Whether attention may run in FP16, as one step.
   bool has_half = false;
+  /// Whether independent steps, and pairs of convolutions, may run at the same time.
+  bool runs_side_by_side = false;
 };
 
 Plan make_plan(ir::Graph graph, const Options& options);

@@ -20,6 +20,7 @@ using octavo::scalar::fast_reciprocal;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+inline void __syncwarp() { twin::exchange(nullptr, 0); }
 inline void __syncthreads() { twin::sync_block(); }
 inline void atomicAdd(u32* to, u32 value) { *to += value; }
 template <class T>

@@ -2,7 +2,7 @@
 //
 // Filters are permuted when packed so that, in each span of up to 64 bytes of results, a thread's sums are adjacent filters.
 // It then stores whole vectors, with no trip through shared memory.
-#pragma once
+// It has no include guard, since a pair of layers includes it once for each.
 
 #include "conv_geometry.cuh"
 
@@ -41,6 +41,9 @@ OCTAVO_DEVICE void start_sums(const Arguments& a, int first_column, int row, int
 /// One warp's part of a tile, in units of a span by 16 rows. A thread has every eighth row.
 class Epilogue {
  public:
+  using Result = Lanes<Layer::Result, kRun>;
+
+  Epilogue() = default;
   /// `stored_row` gives the step's row for one of the tile's, or one past the last if it has none.
   template <class StoredRow>
   OCTAVO_DEVICE Epilogue(int first_row, int first_column, const StoredRow& stored_row)
@@ -59,17 +62,22 @@ class Epilogue {
   }
 
   OCTAVO_DEVICE void finish(const Arguments& a, const float* constants, const Sums& sums) {
+    finish(a, constants, sums, [](int, const Result&) { return true; });
+  }
+
+  /// `keep(half, result)` sees each upper and lower row, and says whether to store it.
+  template <class Keep>
+  OCTAVO_DEVICE void finish(const Arguments& a, const float* constants, const Sums& sums, const Keep& keep) {
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
       const int span = unit / kRowTiles;
       if (unit + Tile::kUnitsAhead < kUnits) begin(a, unit + Tile::kUnitsAhead);
-      finish_unit(a, constants + span * kSpan, sums[unit % kRowTiles] + span * kSpan / 2, unit);
+      finish_unit(a, constants + span * kSpan, sums[unit % kRowTiles] + span * kSpan / 2, unit, keep);
     }
   }
 
  private:
   static constexpr int kUnits = kSpans * kRowTiles;
-  using Result = Lanes<Layer::Result, kRun>;
 
   OCTAVO_DEVICE void begin(const Arguments& a, int unit) {
     const int first = column_ + unit / kRowTiles * kSpan;
@@ -78,7 +86,8 @@ class Epilogue {
       bodies_[unit][half].begin(a, least(rows_[unit % kRowTiles * 2 + half], Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
   }
 
-  OCTAVO_DEVICE void finish_unit(const Arguments& a, const float* constants, const Layer::Sum* sums, int unit) {
+  template <class Keep>
+  OCTAVO_DEVICE void finish_unit(const Arguments& a, const float* constants, const Layer::Sum* sums, int unit, const Keep& keep) {
     const int first = column_ + unit / kRowTiles * kSpan;
     Result results[2];
 #pragma unroll
@@ -104,7 +113,7 @@ class Epilogue {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (rows_[unit % kRowTiles * 2 + half] < Layer::rows(a))
+      if (keep(half, results[half]) && rows_[unit % kRowTiles * 2 + half] < Layer::rows(a))
         bodies_[unit][half].store(a, first, filters_from<kRun>(first), results[half]);
     }
   }

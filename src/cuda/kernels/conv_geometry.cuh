@@ -1,6 +1,6 @@
 // A convolution is a matrix product: rows are output pixels, columns are filters, and the depth runs over taps and
 // channels. The printed source defines Arguments, Layer, Tile and Body.
-#pragma once
+// It has no include guard, since a pair of layers includes it once for each.
 
 using Pixel = Layer::Pixel;
 

@@ -2,7 +2,7 @@
 //
 // A sum does not care in which order the depth is walked, so a thread takes a whole chunk of each row and column and
 // feeds it to two instructions. That needs neither `ldmatrix` nor swizzling.
-#pragma once
+// It has no include guard, since a pair of layers includes it once for each.
 
 #include "conv_epilogue.cuh"
 
@@ -28,6 +28,20 @@ struct Place {
 
 OCTAVO_DEVICE const Chunk* tile_weights(const Arguments& a, int column_tile) {
   return reinterpret_cast<const Chunk*>(Layer::weights(a)) + column_tile * (kSteps * kStepChunks);
+}
+
+OCTAVO_DEVICE Chunk load_chunk(const Arguments& a, const Window& window, const Place& place) {
+  Chunk chunk = padding_chunk();
+  if (window.has(a, place.tap, place.channel)) chunk = *reinterpret_cast<const Chunk*>(window.at(a, place.tap, place.channel));
+  return chunk;
+}
+
+/// Starts to copy one column tile's weights and constants to shared memory.
+OCTAVO_DEVICE void fetch_columns(const Arguments& a, int column_tile, Chunk* weights, float* constants) {
+  for (int i = static_cast<int>(threadIdx.x); i < kSteps * kStepChunks; i += Tile::kThreads)
+    copy_async(weights + i, tile_weights(a, column_tile) + i);
+  commit_copies();
+  stage_constants(a, column_tile * Tile::kColumns, constants);
 }
 
 OCTAVO_DEVICE void start_all_sums(const Arguments& a, int first_column, Sums& sums) {

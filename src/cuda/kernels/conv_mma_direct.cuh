@@ -19,11 +19,7 @@ OCTAVO_DEVICE void multiply_depth(const Arguments& a, const Window (&windows)[2 
       if (batch + i >= kWarpSteps) break;
       const Place place(least(first_step + batch + i, kSteps - 1));
 #pragma unroll
-      for (int row = 0; row < 2 * kRowTiles; ++row) {
-        rows[i][row] = padding_chunk();
-        if (windows[row].has(a, place.tap, place.channel))
-          rows[i][row] = *reinterpret_cast<const Chunk*>(windows[row].at(a, place.tap, place.channel));
-      }
+      for (int row = 0; row < 2 * kRowTiles; ++row) rows[i][row] = load_chunk(a, windows[row], place);
     }
 #pragma unroll
     for (int i = 0; i < Tile::kStages; ++i) {
@@ -63,11 +59,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles), first_column = column_tile * Tile::kColumns;
   const int split = warp_index() % kSplit, warp_row = warp_index() / kSplit * Tile::kWarpRows;
 
-  for (int i = static_cast<int>(threadIdx.x); i < kSteps * kStepChunks; i += Tile::kThreads) {
-    copy_async(weights + i, tile_weights(a, column_tile) + i);
-  }
-  commit_copies();
-  stage_constants(a, first_column, constants);
+  fetch_columns(a, column_tile, weights, constants);
 
   Window windows[2 * kRowTiles];
   Sums sums;
