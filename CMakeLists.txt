@@ -56,6 +56,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   list(FILTER sources EXCLUDE REGEX "isa_avx")
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  set_source_files_properties(src/cpu/isa_neon.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=armv8.2-a+dotprod")
+endif()
 set_source_files_properties(src/build/inspect.cc PROPERTIES COMPILE_DEFINITIONS OCTAVO_VERSION="${PROJECT_VERSION}")
 
 # Where NVIDIA's Python packages put NVRTC. The loader looks there after LD_LIBRARY_PATH.

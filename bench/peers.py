@@ -27,14 +27,12 @@ def onnx_runtime(model: Path, threads: int = 0) -> Run:
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def openvino(model: Any, shape: tuple[int, ...] | None = None, threads: int = 0) -> Run:
+def openvino(model: Any, threads: int = 0) -> Run:
     """`model` is a file, or what NNCF made of one."""
     import openvino as ov
 
     core = ov.Core()
     network = core.read_model(model) if isinstance(model, Path) else model
-    if shape:
-        network.reshape(list(shape))
     # Left alone, it computes in bfloat16 where the processor can.
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     request = core.compile_model(network, "CPU", settings).create_infer_request()

@@ -12,10 +12,10 @@ import octavo
 ROUNDS = 12
 
 
-def least_ms(calls: Sequence[Callable[[], Any]]) -> list[float]:
+def least_ms(calls: Sequence[Callable[[], Any]], rounds: int = ROUNDS) -> list[float]:
     """On the CPU, where they take turns so that all meet the same noise."""
     least = [float("inf")] * len(calls)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for i, call in enumerate(calls):
             for _ in range(2):  # the second finds its weights in the cache
                 start = time.perf_counter()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -89,9 +90,16 @@ class Network:
         torch.manual_seed(0)
         return self.create().eval()
 
-    def export(self, path: Path) -> Path:
-        example = self.inputs((2, *self.usual[1:]), 0)
-        axes = {axis: f"size{axis}" for axis, size in enumerate(self.smallest) if size != self.largest[axis]}
+    def batch(self, size: int, seed: int = 0) -> dict[str, torch.Tensor]:
+        return self.inputs((size, *self.usual[1:]), seed)
+
+    def arrays(self, size: int, seed: int = 0) -> dict[str, Any]:
+        return {name: x.numpy() for name, x in self.batch(size, seed).items()}
+
+    def export(self, path: Path, fixed_batch: int = 0) -> Path:
+        example = self.batch(fixed_batch or 2)
+        varying = [axis for axis, size in enumerate(self.smallest) if size != self.largest[axis] and not fixed_batch]
+        axes = {axis: f"size{axis}" for axis in varying}
         names = {"input_names": list(example), "dynamic_axes": dict.fromkeys(example, axes)}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -118,3 +126,18 @@ NETWORKS = {
     "U-Net": Network(lambda: models.settle_batch_norms(UNet()), (1, 3, 32, 32), (1, 3, 256, 256), (4, 3, 384, 512)),
     "YOLO11n-seg": Network(partial(models.make, "yolo11n-seg"), (1, 3, 64, 64), (1, 3, 640, 640), (4, 3, 736, 960)),
 }
+DETECTOR_SHAPES = (1, 3, 64, 64), (1, 3, 640, 640), (16, 3, 960, 960)
+# These are only timed.
+ALL = NETWORKS | {
+    "ResNet-50": Network(partial(models.make, "resnet50"), *[(1, 3, 224, 224)] * 2, (512, 3, 224, 224)),
+    "ResNet-18": Network(partial(models.make, "resnet18"), (1, 3, 96, 96), (1, 3, 768, 1024), (8, 3, 768, 1024)),
+    "MobileNetV2": Network(partial(models.make, "mobilenet_v2"), *[(1, 3, 224, 224)] * 2, (128, 3, 224, 224)),
+    "RegNetY-1.6GF": Network(partial(models.make, "regnet_y_1_6gf"), *CLASSIFIER_SHAPES),
+    "DenseNet-121": Network(partial(models.make, "densenet121"), *CLASSIFIER_SHAPES),
+    "YOLOv8n": Network(partial(models.make, "yolov8n"), *DETECTOR_SHAPES),
+    "YOLO11s": Network(partial(models.make, "yolo11s"), *DETECTOR_SHAPES),
+}
+
+
+def file_name(name: str) -> str:
+    return "".join(filter(str.isalnum, name))

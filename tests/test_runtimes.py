@@ -21,7 +21,7 @@ NETWORKS = {
     "transformer": (graphs.transformer, (2, 70, 48)),
 }
 WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "mobile", "deep")
-CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni"}
+CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni", "amx": "amx_int8", "neon-dot": "asimddp"}
 GPU_LOOPS = ["wgmma", "mma_staged", "mma_direct"]
 # The twin has one `mma`, so the older instructions need a real GPU.
 OLDER_GPU_LOOPS = [f"{loop} {sm}" for loop in GPU_LOOPS[1:] for sm in ("sm_80", "sm_75") if HAS_GPU]

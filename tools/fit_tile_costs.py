@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-LATENCY_TERMS = 10
+LATENCY_TERMS = 13
 
 
 class Timing(NamedTuple):
@@ -28,7 +28,7 @@ def read(paths: list[str]) -> Layers:
     for path in paths:
         with open(path) as lines:
             for case, step, rank, family, _, time, *terms in (line.split("\t") for line in lines):
-                layers[f"{path} {case}", step].append(Timing(int(rank), family, float(time), [float(term) for term in terms]))
+                layers[case, step].append(Timing(int(rank), family, float(time), [float(term) for term in terms]))
     return layers
 
 
@@ -37,22 +37,22 @@ def microseconds(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return parts[..., :LATENCY_TERMS].sum(-1) + np.cbrt((parts[..., LATENCY_TERMS:] ** 3).sum(-1) + 1e-12)
 
 
-def fit(layers: Layers, family: str) -> np.ndarray:
-    # Tiles near a layer's best count most; the rest need only stay behind.
-    rows = [
-        (timing, min(other.microseconds for other in timings) / timing.microseconds)
-        for timings in layers.values()
-        for timing in timings
-        if timing.family == family
-    ]
-    terms = np.array([timing.terms for timing, _ in rows])
-    times = np.array([timing.microseconds for timing, _ in rows])
-    emphasis = np.array([closeness for _, closeness in rows]) ** 2
-    unit = np.maximum((terms / times[:, None]).max(0), 1e-30)
-    fitted = least_squares(
-        lambda weights: emphasis * np.log(microseconds(terms, weights / unit) / times), np.full(len(unit), 0.5), bounds=(0, 2)
-    )
-    return np.where((fitted.x > 1e-4) & terms.any(0), fitted.x / unit, 0)
+def fit(layers: Layers, families: list[str]) -> np.ndarray:
+    """The weights, by family. An error that all of a step's tiles share counts little, and so do slow tiles."""
+    timings = [timing for each in layers.values() for timing in each]
+    layer = np.repeat(np.arange(len(layers)), [len(each) for each in layers.values()])
+    family = np.array([families.index(timing.family) for timing in timings])
+    terms, times = np.array([timing.terms for timing in timings]), np.array([timing.microseconds for timing in timings])
+    best = np.array([min(timing.microseconds for timing in each) for each in layers.values()])[layer]
+    emphasis = (best / times) ** 2 * best**0.15
+    unit = np.array([(terms / times[:, None])[family == i].max(0) for i in range(len(families))]) + 1e-30
+
+    def errors(scaled: np.ndarray) -> np.ndarray:
+        error = np.log(microseconds(terms, (scaled.reshape(unit.shape) / unit)[family]) / times)
+        return emphasis * (error - 0.8 * (np.bincount(layer, emphasis * error) / np.bincount(layer, emphasis))[layer])
+
+    scaled = least_squares(errors, np.full(unit.size, 0.3), bounds=(0, 2), max_nfev=40).x.reshape(unit.shape)
+    return np.where((scaled > 1e-3) & (unit > 1e-20), scaled / unit, 0)
 
 
 def print_losses(layers: Layers, weights: dict[str, np.ndarray]) -> None:
@@ -68,7 +68,7 @@ def print_losses(layers: Layers, weights: dict[str, np.ndarray]) -> None:
 def main() -> None:
     layers = read(sys.argv[1:])
     families = sorted({timing.family for timings in layers.values() for timing in timings})
-    weights = {family: fit(layers, family) for family in families}
+    weights = dict(zip(families, fit(layers, families), strict=True))
     for family, values in weights.items():
         print(f"{family}: {{{', '.join(f'{value:.3g}' for value in values)}}}")
     print_losses(layers, weights)

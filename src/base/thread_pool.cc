@@ -18,8 +18,12 @@ constexpr std::chrono::microseconds kSpinTime{200};
 
 void await_change(const std::atomic<int>& value, int old) {
   const auto sleep_at = std::chrono::steady_clock::now() + kSpinTime;
-  while (value == old) {
-    if (std::chrono::steady_clock::now() < sleep_at) {
+  for (int spins = 0; value == old; ++spins) {
+    if (spins % 64 != 63) {
+#ifdef __x86_64__
+      __builtin_ia32_pause();
+#endif
+    } else if (std::chrono::steady_clock::now() < sleep_at) {
       std::this_thread::yield();
     } else {
       value.wait(old);
@@ -32,6 +36,7 @@ void await_change(const std::atomic<int>& value, int old) {
 class ThreadPool::Crew {
  public:
   void start(int size) {
+    shares_ = std::vector<Share>(size);
     for (int worker = 1; worker < size; ++worker) threads_.emplace_back([this, worker] { serve(worker); });
   }
 
@@ -43,8 +48,12 @@ class ThreadPool::Crew {
   bool try_run(std::int64_t count, const Task& task) {
     if (taken_.exchange(true)) return false;
     task_ = &task;
-    count_ = count;
-    next_ = 0;
+    failed_index_ = count;
+    const auto size = std::ssize(shares_);
+    for (std::ptrdiff_t i = 0; i < size; ++i) {
+      shares_[i].next.store((count * i + size - 1) / size, std::memory_order_relaxed);
+      shares_[i].end = (count * (i + 1) + size - 1) / size;
+    }
     open_ = true;
     announce();
     work(0);
@@ -58,6 +67,11 @@ class ThreadPool::Crew {
   }
 
  private:
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+  };
+
   void announce() {
     ++generation_;
     generation_.notify_all();
@@ -70,30 +84,38 @@ class ThreadPool::Crew {
       if (stopping_) return;
       ++busy_;
       if (open_) work(worker);
-      --busy_;
-      busy_.notify_all();
+      if (--busy_ == 0) busy_.notify_all();
     }
   }
 
+  // A worker starts on the same part of every job, which keeps a layer's pixels in the cache of the core that made them.
   void work(int worker) {
-    for (std::int64_t index = next_++; index < count_; index = next_++) {
-      try {
-        (*task_)(index, worker);
-      } catch (...) {
-        const std::scoped_lock lock(failure_mutex_);
-        if (!failure_ || index < failed_index_) {
-          failure_ = std::current_exception();
-          failed_index_ = index;
-        }
-        next_ = count_;
+    for (std::size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(worker + i) % shares_.size()];
+      while (share.next < share.end) {
+        const std::int64_t index = share.next++;
+        if (index >= std::min<std::int64_t>(share.end, failed_index_)) break;
+        attempt(index, worker);
       }
     }
   }
 
+  void attempt(std::int64_t index, int worker) {
+    try {
+      (*task_)(index, worker);
+    } catch (...) {
+      const std::scoped_lock lock(failure_mutex_);
+      if (index > failed_index_) return;
+      failure_ = std::current_exception();
+      failed_index_ = index;
+    }
+  }
+
   const Task* task_ = nullptr;
-  std::int64_t count_ = 0, failed_index_ = 0;
-  std::atomic<std::int64_t> next_ = 0;
-  std::atomic<int> generation_ = 0, busy_ = 0;
+  std::vector<Share> shares_;
+  std::atomic<std::int64_t> failed_index_ = 0;
+  std::atomic<int> generation_ = 0;
+  alignas(64) std::atomic<int> busy_ = 0;
   std::atomic<bool> taken_ = false, open_ = false, stopping_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;

@@ -2,33 +2,13 @@
 
 #include <chrono>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
 #include "base/system.h"
+#include "cpu/instruction_sets.h"
 #include "cpu/operation.h"
+#include "cpu/packed_filters.h"
 
 namespace octavo::cpu {
 namespace {
-
-std::vector<const Kernels*> usable_kernels() {
-  std::vector<const Kernels*> usable;
-#ifdef __x86_64__
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl");
-  unsigned features = 0, unused = 0;
-  const bool avx_vnni =
-      avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
-  if (avx512 && __builtin_cpu_supports("avx512vnni")) usable.push_back(&kAvx512Vnni);
-  if (avx512) usable.push_back(&kAvx512);
-  if (avx_vnni) usable.push_back(&kAvxVnni);
-  if (avx2) usable.push_back(&kAvx2);
-#endif
-  usable.push_back(&kPortable);
-  return usable;
-}
 
 Tensor host_block(int64_t bytes) { return {DType::Float64, {ceil_div(bytes, 8)}}; }
 
@@ -58,19 +38,17 @@ class Runner final : public plan::Runner {
       buffers_.push_back(binding.offsets[i] >= 0 ? scratch + binding.offsets[i]
                                                  : plan.buffers[i].constant.data<char>());
     }
-    int64_t workspace_bytes = 0, staging_bytes = 0;
+    int64_t workspace_bytes = 0;
     for (int i = 0; i < count_of(plan.steps); ++i) {
       const plan::Step& step = plan.steps[i];
       if (binding(product(step.rows) * step.lanes) == 0) continue;
-      auto operation = step.conv ? make_convolution(loaded.kernels, step, binding, *loaded.filters[i])
+      auto operation = step.conv ? make_convolution(loaded.kernels, step, binding, *loaded.filters[i], loaded.pool.size())
                                  : make_loop(loaded.kernels, step, binding);
       workspace_bytes = std::max(workspace_bytes, operation->workspace_bytes());
-      staging_bytes = std::max(staging_bytes, operation->staging_bytes());
       (step.is_setup ? setup_ : steps_).push_back({step, binding(step.multiply_adds()), std::move(operation)});
     }
     for (int worker = 0; worker < loaded.pool.size(); ++worker)
       workspaces_.push_back(zeros(DType::UInt8, {workspace_bytes}));
-    staging_ = host_block(staging_bytes);
   }
 
   void set_up(void* /*stream*/) override {
@@ -110,13 +88,12 @@ class Runner final : public plan::Runner {
     std::unique_ptr<Operation> operation;
   };
 
-  RunState state() const { return {loaded_.pool, buffers_, workspaces_, staging_.data<char>()}; }
+  RunState state() const { return {loaded_.pool, buffers_, workspaces_}; }
 
   const LoadedPlan& loaded_;
   Buffers buffers_;
   std::vector<Bound> setup_, steps_;
   std::vector<Tensor> workspaces_;
-  Tensor staging_;
 };
 
 std::unique_ptr<plan::Runner> LoadedPlan::bind(const plan::Binding& binding, void* scratch, int* /*fault*/,

@@ -1,5 +1,6 @@
 #include "cpu/block_program.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "ir/faults.h"
@@ -55,30 +56,48 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
     }
     lines_.push_back(std::move(line));
   }
-  if (step.conv) requantization_ = match_requantization(step);
+  if (&program == &step.body) requantization_ = match_requantization(step);
+  list_needed_lines();
   chain_lines();
+  list_needed_lines();
   place_lines(workspace);
 }
 
-// Halves the passes over a block: a line takes in its first argument if nothing else reads that.
+void BlockProgram::list_needed_lines() {
+  std::vector<bool> is_needed(lines_.size());
+  is_needed[requantization_ ? requantization_->values : lines_.size() - 1] = true;
+  per_block_.clear();
+  for (int i = count_of(lines_) - 1; i >= 0; --i) {
+    const Line& line = lines_[i];
+    if (!is_needed[i]) continue;
+    for (const int argument : line.arguments) is_needed[argument] = true;
+    if (line.varies.by_row && line.op != Op::Accumulator && line.walk.direct_pitch == 0) per_block_.push_back(i);
+  }
+  std::ranges::reverse(per_block_);
+}
+
+// Saves passes over a block: a line takes in its first argument if nothing else reads that, or if it only converts.
 void BlockProgram::chain_lines() {
   std::vector<int> readers(lines_.size());
-  for (const Line& line : lines_) {
-    for (const int argument : line.arguments) ++readers[argument];
+  for (const int i : per_block_) {
+    for (const int argument : lines_[i].arguments) ++readers[argument];
   }
-  for (int i = 0; i < count_of(lines_); ++i) {
+  for (const int i : per_block_) {
     Line& line = lines_[i];
-    if (line.varies.by_row && line.op != Op::Accumulator && line.walk.direct_pitch == 0) per_block_.push_back(i);
-    if (line.type != DType::Float32 || line.arguments.size() != 2) continue;
+    if (line.type != DType::Float32 || !is_arithmetic(line.op)) continue;
     const int first = line.arguments[0];
     const Line& inner = lines_[first];
-    const BlockFunction both = kernels_.chain(inner.op, line.op);
-    if (both == nullptr || readers[first] != 1 || inner.arguments.size() != 2 || !inner.varies.by_row ||
-        !inner.varies.by_lane)
-      continue;
-    line.function = both;
-    line.arguments = {inner.arguments[0], inner.arguments[1], line.arguments[1]};
-    std::erase(per_block_, first);
+    if (!inner.varies.by_row || !inner.varies.by_lane) continue;
+    if (line.op == Op::Fma && inner.op == Op::Cast && lines_[inner.arguments[0]].type == DType::Int32) {
+      line.function = kernels_.scaled(Op::Fma);
+      line.arguments[0] = inner.arguments[0];
+    } else if (readers[first] == 1 && line.arguments.size() == 1 && inner.function == kernels_.scaled(Op::Fma) && kernels_.scaled(line.op) != nullptr) {
+      line.function = kernels_.scaled(line.op);
+      line.arguments = inner.arguments;
+    } else if (readers[first] == 1 && inner.arguments.size() == 2 && kernels_.chain(inner.op, line.op) != nullptr) {
+      line.function = kernels_.chain(inner.op, line.op);
+      line.arguments = {inner.arguments[0], inner.arguments[1], line.arguments[1]};
+    }
   }
 }
 
@@ -137,30 +156,46 @@ BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan:
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
-  // What `line` widens to float, if it is an FMA of that with a factor per lane.
-  const auto widened = [&](const Line& line) -> const Line* {
-    if (line.op != Op::Fma || line.type != DType::Float32 || lines_[line.arguments[1]].varies.by_row) return nullptr;
-    const Line& factor = lines_[line.arguments[0]];
-    return factor.op == Op::Cast ? &lines_[factor.arguments[0]] : nullptr;
-  };
   const Line& last = lines_.back();
-  if ((last.op != Op::ToUInt8 && last.op != Op::ToInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1)
+  if (last.op != (step.store.dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1 ||
+      lines_[last.arguments[0]].type != DType::Float32)
     return std::nullopt;
 
-  Requantization found{};
-  const Line* fma = &lines_[last.arguments[0]];
-  if (const Line* load = widened(*fma); load != nullptr && load->op == Op::Load) {
-    if (load->walk.element_bytes != 1 || load->walk.lane_stride != 1 || !load->arguments.empty()) return std::nullopt;
-    found.residual = static_cast<int>(load - lines_.data());
-    found.residual_scale = fma->arguments[1];
-    found.signed_residual = load->load == kernels_.load(DType::Int8);
-    fma = &lines_[fma->arguments[2]];
+  Requantization found;
+  int at = last.arguments[0];
+  const auto argument = [&](int number) -> const Line& { return lines_[lines_[at].arguments[number]]; };
+  // Steps into a line whose further arguments are the same for all rows, and notes those.
+  const auto take = [&](Op op, std::initializer_list<int*> others) {
+    const std::vector<int>& arguments = lines_[at].arguments;
+    if (lines_[at].op != op || std::any_of(arguments.begin() + 1, arguments.end(), [&](int i) { return lines_[i].varies.by_row; })) return false;
+    for (int i = 0; int* other : others) *other = arguments[++i];
+    at = arguments[0];
+    return true;
+  };
+  if (lines_[at].op == Op::Add && argument(0).op == Op::Round && argument(1).op == Op::Literal) {
+    const auto zero_point = argument(1).literal.as<float>();
+    if (!(std::abs(zero_point) < 256) || zero_point != std::floor(zero_point)) return std::nullopt;
+    found.offset = static_cast<int>(zero_point);
+    at = argument(0).arguments[0];
   }
-  const Line* sum = widened(*fma);
-  if (sum == nullptr || sum->op != Op::Accumulator || lines_[fma->arguments[2]].varies.by_row) return std::nullopt;
-  found.scale = fma->arguments[1];
-  found.bias = fma->arguments[2];
-  return found;
+  // Only a Conv's bounds are known to be finite.
+  if (step.conv && step.conv->is_integer()) {
+    take(Op::Min, {&found.high});
+    take(Op::Max, {&found.low});
+  }
+  if (lines_[at].op == Op::Fma && argument(0).op == Op::Cast && !argument(1).varies.by_row) {
+    const Line& load = lines_[argument(0).arguments[0]];
+    if (load.op == Op::Load && load.walk.element_bytes == 1 && load.walk.lane_stride == 1 && load.arguments.empty()) {
+      found.residual = argument(0).arguments[0];
+      found.residual_scale = lines_[at].arguments[1];
+      found.signed_residual = load.load == kernels_.load(DType::Int8);
+      at = lines_[at].arguments[2];
+    }
+  }
+  if (!take(Op::Fma, {&found.scale, &found.bias})) take(Op::Mul, {&found.scale});
+  if (step.conv && lines_[at].op == Op::Cast && argument(0).op == Op::Accumulator) at = lines_[at].arguments[0];
+  found.values = at;
+  return lines_[at].varies.by_row && lines_[at].varies.by_lane ? std::optional(found) : std::nullopt;
 }
 
 void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const {
@@ -182,7 +217,10 @@ void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, i
     }
     for (const int extent = extents_[inner], stride = walk.strides[inner]; runs > 0 && done < rows;
          --runs, position = 0) {
-      for (; position < extent && done < rows; ++position) offsets[done++] = offset + position * stride;
+      const int64_t length = std::min(extent - position, rows - done);
+      int* const run = offsets + std::exchange(done, done + length);
+#pragma omp simd
+      for (int64_t i = 0; i < length; ++i) run[i] = offset + (position + static_cast<int>(i)) * stride;
       if (inner > 0) offset += walk.strides[inner - 1];
     }
   }
@@ -294,30 +332,35 @@ Rows BlockProgram::evaluate(const Cursor& at, int64_t first_row, int rows) const
   return run_block(at, {first_row, rows, {}});
 }
 
+Addresses BlockProgram::destination(const Cursor& at, int64_t first_row, int rows) const {
+  return addresses(destination_, at, first_row, rows, reinterpret_cast<int*>(at.workspace + offsets_memory_));
+}
+
+void BlockProgram::requantize(const Requantization& lines, const Cursor& at, const Block& block) const {
+  for (const int i : per_block_) run(lines_[i], at, block);
+  const auto floats = [&](int line) {
+    return line < 0 ? nullptr : static_cast<const float*>(values_of(lines_[line], at, block, false).data);
+  };
+  int* const residual_offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_) + shape_.rows;
+  const Line& values = lines_[lines.values];
+  kernels_.requantize({values_of(values, at, block, true), values.type == DType::Int32, floats(lines.scale), floats(lines.bias),
+                       floats(lines.residual_scale), floats(lines.low), floats(lines.high), lines.offset,
+                       lines.residual < 0 ? Addresses{} : addresses(lines_[lines.residual].walk, at, block.first_row, block.rows, residual_offsets),
+                       destination(at, block.first_row, block.rows), lines.signed_residual, lines_.back().op == Op::ToInt8},
+                      block.rows, at.lanes);
+}
+
 void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
-  int* offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_);
   const auto sum = std::ranges::find(lines_, Op::Accumulator, &Line::op);
+  const Line& last = lines_.back();
+  const bool in_place = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 && last.varies.by_row && last.varies.by_lane;
   for (int done = 0; done < rows; done += shape_.rows) {
-    const int count = std::min(shape_.rows, rows - done);
-    const int64_t first = first_row + done;
-    const Rows these_sums = sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type);
-    if (!requantization_) {
-      const Line& last = lines_.back();
-      const bool stores = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 &&
-                          last.varies.by_row && last.varies.by_lane;
-      const Rows result = run_block(at, {first, count, these_sums, stores});
-      if (!stores) store_(result, addresses(destination_, at, first, count, offsets), count, at.lanes);
-      continue;
+    const Block block{first_row + done, std::min(shape_.rows, rows - done), sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type), in_place};
+    if (requantization_) {
+      requantize(*requantization_, at, block);
+    } else if (const Rows result = run_block(at, block); !in_place) {
+      store_(result, destination(at, block.first_row, block.rows), block.rows, at.lanes);
     }
-    const auto floats = [&](int line) {
-      return line < 0 ? nullptr : reinterpret_cast<const float*>(at.workspace + lines_[line].memory);
-    };
-    const auto [scale, bias, residual, residual_scale, signed_residual] = *requantization_;
-    kernels_.requantize(
-        {these_sums, floats(scale), floats(bias), floats(residual_scale),
-         residual < 0 ? Addresses{} : addresses(lines_[residual].walk, at, first, count, offsets + shape_.rows),
-         addresses(destination_, at, first, count, offsets), signed_residual, lines_.back().op == Op::ToInt8},
-        count, at.lanes);
   }
 }
 

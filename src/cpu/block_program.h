@@ -44,6 +44,8 @@ class BlockProgram {
   Rows evaluate(const Cursor& at, int64_t first_row, int rows) const;
   /// Where those rows lie, if the program ends in a Load whose index does not vary by lane.
   Addresses locate(const Cursor& at, int64_t first_row, int rows) const;
+  /// Where those rows are stored. It lasts until the next call.
+  Addresses destination(const Cursor& at, int64_t first_row, int rows) const;
   /// Evaluates any number of rows, and stores them.
   void store(const Cursor& at, int64_t first_row, int rows, Rows sums = {}) const;
 
@@ -79,13 +81,16 @@ class BlockProgram {
     int64_t spread_memory = -1;  // a value per row, repeated along the lanes
   };
 
-  // The lines of the common INT8 epilogue.
+  // The lines that feed a Requantize; -1 for those that it lacks.
   struct Requantization {
-    int scale, bias, residual = -1, residual_scale = -1;
+    int values = -1, scale = -1, bias = -1, residual = -1, residual_scale = -1, low = -1, high = -1;
+    int offset = 0;
     bool signed_residual = false;
   };
 
   void chain_lines();
+  void list_needed_lines();
+  void requantize(const Requantization& lines, const Cursor& at, const Block& block) const;
   void place_lines(Workspace& workspace);
   Addresses source_of(const Line& load, const Cursor& at, const Block& block) const;
   Walk walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const;

@@ -1,65 +1,59 @@
-// Convolution as a GEMM whose rows are pointers into an NHWC image. Only padding and widening make a copy.
-#include <numeric>
-
+// Convolution as a GEMM whose rows are pointers into an NHWC image. A task is a patch of pixels and a range of filters.
+#include "base/system.h"
 #include "cpu/operation.h"
+#include "cpu/patches.h"
 
 namespace octavo::cpu {
 namespace {
 
-constexpr int kTaskRows = 16 * kTileRows, kTaskColumns = 64;
-// The weights of one pass over the depth stay in the first-level cache for all rows of a task.
-constexpr int kPassWeightBytes = 24 * 1024;
-constexpr int64_t kStagingBytes = 4 << 20;
-constexpr int64_t kCachedWeightBytes = 256 << 10;
+int64_t knob(const char* name, int64_t otherwise) { return environment(name).empty() ? otherwise : std::stoll(environment(name)); }
 
-// The GEMM reads unsigned integers, so signed ones are shifted by 128.
-int flip_of(const plan::Convolution& conv) { return conv.pixels.dtype == DType::Int8 ? 128 : 0; }
+// The sums of one block stay in the first-level cache for its epilogue.
+const int kBlockRows = knob("X_ROWS", kRowUnit / 2);
+constexpr int kBlockColumns = 64;
+// The weights of one pass over the depth, and a task's pixels and results, stay in the second-level cache.
+const int64_t kPassBytes = knob("X_PASS", 128) << 10, kTaskBytes = knob("X_TASK", 192) << 10;
+// Less work than this is not worth handing to another thread.
+constexpr int64_t kLeastProducts = 1 << 19;
 
-template <class Packed, class Weight>
-void pack(const plan::Convolution& conv, PackedFilters& filters) {
-  constexpr int kPerStep = 4 / sizeof(Packed);
-  const int64_t panel_width = filters.panel_width;
-  const int channels = conv.is_depthwise ? 1 : conv.channels(), taps = conv.taps(0) * conv.taps(1);
-  for (int64_t filter = 0; filter < conv.filters(); ++filter) {
-    const int64_t first = filter / panel_width * panel_width, width = std::min(panel_width, filters.columns - first);
-    Packed* column = filters.panels.data<Packed>() + (first * filters.steps + filter - first) * kPerStep;
-    const Weight* weights = conv.weights.data<Weight>() + filter * taps * conv.channels() +
-                            (conv.is_depthwise ? filter % conv.channels() : 0);
-    int sum = 0;
-    for (int tap = 0; tap < taps;
-         ++tap, weights += conv.channels(), column += filters.steps_per_tap * width * kPerStep) {
-      for (int channel = 0; channel < channels; ++channel) {
-        column[channel / kPerStep * width * kPerStep + channel % kPerStep] =
-            weights[channel];  // NOLINT(bugprone-signed-char-misuse)
-        if constexpr (std::is_integral_v<Weight>) sum += weights[channel];
-      }
-    }
-    filters.initial.data<int>()[filter] = -sum * (conv.zero_point + flip_of(conv));
+struct Split {
+  int64_t patches, ranges;
+};
+
+Split split_work(const plan::Step& step, const plan::Convolution& conv, const PackedFilters& filters, int64_t rows, int threads) {
+  const int64_t read = filters.gemm.step_unit > 1 ? filters.steps * 4 : int64_t{conv.all_channels()} * filters.gemm.input_bytes * conv.stride[0] * conv.stride[1];
+  const int64_t row_bytes = read + std::min(conv.filters(), 4 * kBlockColumns) * size_of(step.store.dtype) + 8;
+  Split split{ceil_div(rows, std::max<int64_t>(kTaskBytes / row_bytes, 2 * kRowUnit + 16)), 1};
+  const int64_t blocks = ceil_div(conv.filters(), kBlockColumns), products = rows * filters.columns * (filters.steps + 8) * 4;
+  const int64_t wanted = threads == 1 ? 1 : std::min<int64_t>(threads * (threads > 4 ? 2 : 4), products / kLeastProducts);
+  // Each task reads its pixels and its weights, so the larger of the two is cut.
+  while (split.patches * split.ranges < wanted) {
+    const bool cuts_columns = 2 * split.ranges <= blocks && !conv.is_depthwise && conv.filters() / split.ranges * conv.taps(0) >= rows / split.patches;
+    (cuts_columns ? split.ranges : split.patches) *= 2;
   }
+  return split;
 }
 
 class Convolution final : public Operation {
  public:
-  Convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
-              const PackedFilters& filters)
+  Convolution(const Kernels& kernels, const plan::Step& step, const plan::Convolution& conv, const plan::Binding& binding, const PackedFilters& filters, Split split)
       : kernels_(kernels),
-        conv_(*step.conv),
+        conv_(conv),
         filters_(filters),
-        batch_(binding(conv_.batch)),
-        offset_(binding(conv_.pixels.offset)),
-        size_{binding(conv_.size[0]), binding(conv_.size[1])},
-        outputs_{binding(conv_.outputs[0]), binding(conv_.outputs[1])},
-        stages_(conv_.is_padded() || flip_of(conv_) != 0 || filters.gemm.input_bytes != size_of(conv_.pixels.dtype)),
-        pixel_bytes_(stages_ ? round_up(int64_t{conv_.all_channels()} * filters.gemm.input_bytes, 4)
-                             : conv_.pitch * size_of(conv_.pixels.dtype)),
-        row_bytes_(pixel_bytes_ * (size_[1] + conv_.pad_before[1] + conv_.pad_after[1])),
-        image_bytes_(row_bytes_ * (size_[0] + conv_.pad_before[0] + conv_.pad_after[0])),
-        images_at_once_(stages_ ? std::clamp<int64_t>(kStagingBytes / image_bytes_, 1, batch_) : batch_),
-        sums_pitch_(static_cast<int>(std::min<int64_t>(round_up(conv_.filters(), kLaneUnit), kTaskColumns))),
-        task_rows_(kTaskRows * (kTaskColumns / sums_pitch_)),
-        sums_(workspace_.take(int64_t{kTaskRows} * kTaskColumns * 4)),
-        epilogue_(kernels, step, step.body, binding, {task_rows_ / 3, sums_pitch_}, workspace_) {
-    plan_passes();
+        gemm_(filters.gemm),
+        patches_(kernels, conv, filters, binding, split.patches),
+        ranges_(split.ranges),
+        sums_pitch_(static_cast<int>(std::min<int64_t>(round_up(conv.filters(), kLaneUnit), kBlockColumns))),
+        block_rows_((gemm_.step_unit > 1 ? 64 : kBlockRows) * (kBlockColumns / sums_pitch_)),
+        // An odd number of cache lines spreads the rows over the cache's sets.
+        gathered_pitch_(gemm_.step_unit > 1 ? static_cast<int>(filters.steps * 4) | 64 : 0),
+        sums_(workspace_.take(int64_t{block_rows_} * sums_pitch_ * 4)),
+        rows_(workspace_.take(int64_t{2} * padded_rows() * sizeof(char*))),
+        staging_(workspace_.take(patches_.staging_bytes() + 64)),
+        gathered_(workspace_.take(padded_rows() * gathered_pitch_ + 64)),
+        epilogue_(kernels, step, step.body, binding, {block_rows_, sums_pitch_}, workspace_) {
+    list_segments();
+    plan_passes(gathered_pitch_ == 0 ? segments_ : std::vector{Segment{0, static_cast<int>(filters.steps)}});
   }
 
   std::string_view kernel_name() const override {
@@ -67,119 +61,94 @@ class Convolution final : public Operation {
     return conv_.is_integer() ? "gemm int8" : "gemm fp32";
   }
   int64_t workspace_bytes() const override { return workspace_.size(); }
-  int64_t staging_bytes() const override { return stages_ ? images_at_once_ * image_bytes_ : 0; }
 
   void run(const RunState& state) const override {
-    const int64_t element_bytes = size_of(conv_.pixels.dtype), pixels = outputs_[0] * outputs_[1];
-    const int64_t column_blocks = ceil_div(conv_.filters(), kTaskColumns);
-    for (int64_t first = 0; first < batch_; first += images_at_once_) {
-      const int64_t images = std::min(images_at_once_, batch_ - first);
-      const char* input =
-          state.buffers[conv_.pixels.buffer] + (offset_ + first * size_[0] * size_[1] * conv_.pitch) * element_bytes;
-      if (stages_) stage(state, input, images);
-
-      // Whichever of image and weights is smaller is read again and again.
-      const int64_t rows = images * pixels, row_blocks = ceil_div(rows, task_rows_);
-      const int64_t block_rows = round_up(ceil_div(rows, row_blocks), kTileRows);
-      const bool rows_inner =
-          std::cmp_greater(filters_.panels.bytes(), std::max(kCachedWeightBytes, images * image_bytes_));
-      state.pool.for_each(row_blocks * column_blocks, [&](int64_t task, int worker) {
-        const int64_t row = (rows_inner ? task % row_blocks : task / column_blocks) * block_rows;
-        const int column = static_cast<int>(rows_inner ? task / row_blocks : task % column_blocks) * kTaskColumns;
-        const int count = static_cast<int>(std::min(block_rows, rows - row));
-        if (count <= 0) return;
-        const Cursor at{state.buffers, state.workspaces[worker].data<char>(), column,
-                        std::min(kTaskColumns, conv_.filters() - column)};
-        multiply(stages_ ? state.staging : input, row, count, at);
-        epilogue_.begin(at);
-        epilogue_.store(at, first * pixels + row, count, {at.workspace + sums_, sums_pitch_});
-      });
-    }
+    state.pool.for_each(patches_.count() * ranges_, [&](int64_t task, int worker) {
+      const int64_t blocks = ceil_div(conv_.filters(), kBlockColumns), range = task % ranges_;
+      run_task(state.buffers, state.workspaces[worker].data<char>(), patches_[task / ranges_], blocks * range / ranges_, blocks * (range + 1) / ranges_);
+    });
   }
 
  private:
   struct Pass {
-    int64_t first_step = 0;
+    int64_t first_step = 0, steps = 0;
     std::vector<Segment> segments;
   };
 
-  void plan_passes() {
-    const int most_steps = kPassWeightBytes / (4 * filters_.panel_width);
-    const int64_t steps_per_pass = ceil_div(filters_.steps, ceil_div(filters_.steps, most_steps));
-    for (int64_t step = 0; step < filters_.steps; ++step) {
-      const int64_t tap = step / filters_.steps_per_tap;
-      const int offset = static_cast<int>(
-          element_count({tap / conv_.taps(1) * conv_.dilation[0] * row_bytes_ +
-                         tap % conv_.taps(1) * conv_.dilation[1] * pixel_bytes_ + step % filters_.steps_per_tap * 4}));
-      if (step % steps_per_pass == 0) passes_.push_back({step, {}});
-      std::vector<Segment>& segments = passes_.back().segments;
-      if (segments.empty() || conv_.is_depthwise || segments.back().offset + 4 * segments.back().steps != offset)
-        segments.push_back({offset, 0});
-      ++segments.back().steps;
-    }
+  int64_t padded_rows() const { return round_up(patches_.most_rows(), gemm_.tile_rows); }
+
+  void list_segments() {
+    const int64_t taps = int64_t{conv_.taps(0)} * conv_.taps(1);
+    for (int64_t tap = 0; tap < taps; tap += filters_.taps_per_run) segments_.push_back({patches_.tap_offset(tap), filters_.run_steps});
+    if (conv_.is_depthwise) segments_.resize(filters_.steps * 4 / gemm_.input_bytes);
   }
 
-  void fill_with_padding(char* to, int64_t bytes) const {
-    const int value = conv_.zero_point + flip_of(conv_);
-    if (filters_.gemm.input_bytes == 2) {
-      std::fill_n(reinterpret_cast<std::int16_t*>(to), bytes / 2, static_cast<std::int16_t>(value));
-    } else {
-      std::memset(to, value, bytes);
+  void plan_passes(const std::vector<Segment>& segments) {
+    if (conv_.is_depthwise) {
+      passes_ = {{0, filters_.steps, segments}};
+      return;
     }
-  }
-
-  void stage(const RunState& state, const char* input, int64_t images) const {
-    const int64_t height = image_bytes_ / row_bytes_, source_pixel_bytes = conv_.pitch * size_of(conv_.pixels.dtype);
-    const int64_t left = conv_.pad_before[1] * pixel_bytes_, right = conv_.pad_after[1] * pixel_bytes_;
-    const int64_t task_rows = ceil_div(32768, row_bytes_);
-    state.pool.for_each(ceil_div(images * height, task_rows), [&](int64_t task, int) {
-      for (int64_t row = task * task_rows; row < std::min((task + 1) * task_rows, images * height); ++row) {
-        char* to = state.staging + row * row_bytes_;
-        const int64_t y = row % height - conv_.pad_before[0];
-        if (y < 0 || y >= size_[0]) {
-          fill_with_padding(to, row_bytes_);
-          continue;
-        }
-        fill_with_padding(to, left);
-        fill_with_padding(to + row_bytes_ - right, right);
-        const char* from = input + (row / height * size_[0] + y) * size_[1] * source_pixel_bytes;
-        if (conv_.is_integer()) {
-          kernels_.stage(to + left, static_cast<int>(pixel_bytes_), reinterpret_cast<const std::uint8_t*>(from),
-                         static_cast<int>(source_pixel_bytes), static_cast<int>(size_[1]), conv_.all_channels(),
-                         flip_of(conv_));
-        } else if (pixel_bytes_ == source_pixel_bytes) {
-          std::memcpy(to + left, from, size_[1] * pixel_bytes_);
-        } else {
-          for (int64_t x = 0; x < size_[1]; ++x)
-            std::memcpy(to + left + x * pixel_bytes_, from + x * source_pixel_bytes, pixel_bytes_);
-        }
+    const int64_t passes = ceil_div(filters_.steps * filters_.panel_width * 4, kPassBytes);
+    const int64_t most = round_up(ceil_div(filters_.steps, passes), gemm_.step_unit);
+    int64_t step = 0;
+    for (Segment rest : segments) {
+      while (rest.steps > 0) {
+        if (step % most == 0) passes_.push_back({step, 0, {}});
+        const int steps = static_cast<int>(std::min<int64_t>(rest.steps, most - step % most));
+        passes_.back().segments.push_back({rest.offset, steps});
+        passes_.back().steps += steps;
+        rest = {rest.offset + 4 * steps, rest.steps - steps};
+        step += steps;
       }
-    });
+    }
   }
 
-  void multiply(const char* images, int64_t first_row, int count, const Cursor& at) const {
-    std::array<const char*, kTaskRows * kTaskColumns / kLaneUnit> rows;
-    for (int64_t i = 0, line = first_row / outputs_[1], x = first_row % outputs_[1]; i < count; ++line, x = 0) {
-      const char* start =
-          images + line / outputs_[0] * image_bytes_ + line % outputs_[0] * conv_.stride[0] * row_bytes_;
-      for (; x < outputs_[1] && i < count; ++x) rows[i++] = start + x * conv_.stride[1] * pixel_bytes_;
+  void run_task(const Buffers& buffers, char* workspace, const Patch& patch, int64_t first_block, int64_t end_block) const {
+    const auto** rows = reinterpret_cast<const char**>(workspace + rows_);
+    const int count = patch.rows();
+    patches_.locate(patch, buffers[conv_.pixels.buffer], workspace + staging_, rows);
+    std::fill(rows + count, rows + round_up(count, gemm_.tile_rows), rows[0]);
+    if (gathered_pitch_ != 0) {
+      for (int64_t row = 0; row < padded_rows(); ++row) rows[padded_rows() + row] = workspace + gathered_ + row * gathered_pitch_;
+      if (conv_.groups == 1) gather(rows, count, 0, workspace);
+      gemm_.claim_tiles(true);
     }
-    std::fill(rows.begin() + count, rows.begin() + round_up(count, kTileRows), rows[0]);
+    for (int64_t block = first_block; block < end_block; ++block) {
+      const int column = static_cast<int>(block) * kBlockColumns;
+      const Cursor at{buffers, workspace, column, std::min(kBlockColumns, conv_.filters() - column)};
+      epilogue_.begin(at);
+      // Each row asks for its share of the next block's weights.
+      const int64_t block_bytes = filters_.steps * kBlockColumns * 4, share = block + 1 < end_block ? block_bytes / count + 1 : 0;
+      for (int done = 0; done < count;) {
+        const int now = static_cast<int>(std::min<int64_t>(round_up(ceil_div(count - done, ceil_div(count - done, block_rows_)), gemm_.tile_rows), count - done));
+        multiply(rows + done, now, at, (block + 1) * block_bytes + done * share, now * share);
+        epilogue_.store(at, patches_.first_row(patch) + done, now, {workspace + sums_, sums_pitch_});
+        done += now;
+      }
+    }
+    if (gathered_pitch_ != 0) gemm_.claim_tiles(false);
+  }
 
-    const Gemm& gemm = filters_.gemm;
-    const int panel_width = filters_.panel_width;
-    for (const Pass& pass : passes_) {
-      for (int column = 0; column < at.lanes; column += panel_width) {
-        const int64_t first = at.first_lane + column, width = std::min<int64_t>(panel_width, filters_.columns - first);
-        const char* weights = filters_.panels.data<char>() + (first * filters_.steps + pass.first_step * width) * 4;
-        const int group_offset = static_cast<int>(
-            conv_.is_depthwise ? first * gemm.input_bytes : first / conv_.group_filters() * filters_.steps_per_tap * 4);
-        int* sums = reinterpret_cast<int*>(at.workspace + sums_) + column;
+  void gather(const char* const* rows, int count, int offset, char* workspace) const {
+    const int64_t first = rows - reinterpret_cast<const char**>(workspace + rows_);
+    kernels_.gather(workspace + gathered_ + first * gathered_pitch_, gathered_pitch_,
+                    {rows, count, offset, segments_.data(), count_of(segments_), nullptr, nullptr, 0, nullptr, 0, nullptr, 0});
+  }
+
+  void multiply(const char* const* rows, int count, const Cursor& at, int64_t next_weights, int64_t next_bytes) const {
+    const char* const panels = filters_.panels.data<char>();
+    for (int column = 0; column < at.lanes; column += filters_.panel_width) {
+      const int64_t first = at.first_lane + column, width = std::min<int64_t>(filters_.panel_width, filters_.columns - first);
+      int offset = static_cast<int>(conv_.is_depthwise ? first : conv_.groups > 1 ? first / conv_.group_filters() * conv_.channels() : 0) * gemm_.input_bytes;
+      if (gathered_pitch_ != 0 && conv_.groups > 1) gather(rows, count, std::exchange(offset, 0), at.workspace);
+      int* const sums = reinterpret_cast<int*>(at.workspace + sums_) + column;
+      for (const Pass& pass : passes_) {
         const bool starts = pass.first_step == 0;
-        (conv_.is_depthwise ? gemm.depthwise_tile : gemm.tile)(
-            {rows.data(), count, group_offset, pass.segments.data(), count_of(pass.segments), weights,
-             starts ? filters_.initial.data<int>() + first : sums, starts ? 0 : sums_pitch_, sums, sums_pitch_},
-            static_cast<int>(width / gemm.vector_columns));
+        const int64_t part = next_bytes * width * pass.steps / (kBlockColumns * filters_.steps);
+        gemm_.tile({gathered_pitch_ != 0 ? rows + padded_rows() : rows, count, offset, pass.segments.data(), count_of(pass.segments),
+                    panels + (first * filters_.steps + pass.first_step * width) * 4, starts ? filters_.initial.data<int>() + first : sums,
+                    starts ? 0 : sums_pitch_, sums, sums_pitch_, panels + std::exchange(next_weights, next_weights + part), static_cast<int>(part)},
+                   static_cast<int>(width / gemm_.vector_columns));
       }
     }
   }
@@ -187,37 +156,25 @@ class Convolution final : public Operation {
   const Kernels& kernels_;
   const plan::Convolution& conv_;
   const PackedFilters& filters_;
-  int64_t batch_, offset_;
-  std::array<int64_t, 2> size_, outputs_;
-  bool stages_;
-  int64_t pixel_bytes_, row_bytes_, image_bytes_;  // of the image that the GEMM reads
-  int64_t images_at_once_;
-  int sums_pitch_, task_rows_;  // a narrow layer has more rows to a task
+  const Gemm& gemm_;
+  Patches patches_;
+  int64_t ranges_;
+  int sums_pitch_, block_rows_;  // a narrow layer has more rows to a block
+  int gathered_pitch_;           // 0 unless the GEMM needs its rows evenly spaced
   Workspace workspace_;
-  int64_t sums_;
+  int64_t sums_, rows_, staging_, gathered_;
   BlockProgram epilogue_;
+  std::vector<Segment> segments_;  // of a window
   std::vector<Pass> passes_;
 };
 
 }  // namespace
 
-PackedFilters::PackedFilters(const Kernels& kernels, const plan::Convolution& conv)
-    : gemm(conv.is_integer() ? kernels.int8 : kernels.fp32),
-      panel_width(std::gcd(gemm.vector_columns * gemm.max_vectors,
-                           conv.groups > 1 && !conv.is_depthwise ? conv.group_filters() : 0)),
-      steps_per_tap(conv.is_depthwise ? 1 : static_cast<int>(ceil_div(int64_t{conv.channels()} * gemm.input_bytes, 4))),
-      steps(int64_t{steps_per_tap} * conv.taps(0) * conv.taps(1)),
-      columns(round_up(conv.filters(), gemm.vector_columns)),
-      panels(zeros(DType::Int32, {columns, steps})),
-      initial(zeros(DType::Int32, {columns})) {
-  if (gemm.input_bytes == 1) pack<std::int8_t, std::int8_t>(conv, *this);
-  if (gemm.input_bytes == 2) pack<std::int16_t, std::int8_t>(conv, *this);
-  if (gemm.input_bytes == 4) pack<float, float>(conv, *this);
-}
-
-std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step,
-                                            const plan::Binding& binding, const PackedFilters& filters) {
-  return std::make_unique<Convolution>(kernels, step, binding, filters);
+std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding,
+                                            const PackedFilters& filters, int threads) {
+  if (!step.conv) fail("node '{}': internal error: it is not a convolution", step.name);
+  const Split split = split_work(step, *step.conv, filters, binding(product(step.rows)), threads);
+  return std::make_unique<Convolution>(kernels, step, *step.conv, binding, filters, split);
 }
 
 }  // namespace octavo::cpu

@@ -13,9 +13,6 @@ struct Int16 {
   static Vector load(const char* from) { return _mm256_loadu_si256(reinterpret_cast<const Vector*>(from)); }
   static void store(char* to, Vector vector) { _mm256_storeu_si256(reinterpret_cast<Vector*>(to), vector); }
   static Vector broadcast(const char* from) { return _mm256_broadcastd_epi32(_mm_loadu_si32(from)); }
-  static Vector spread(const char* from) {
-    return _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-  }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     // In assembly, because GCC would schedule all twelve products first and spill the sums.
     Vector product;
@@ -26,7 +23,6 @@ struct Int16 {
 
 struct Vnni : Int16 {
   using Input = std::uint8_t;
-  static Vector spread(const char* from) { return _mm256_cvtepu8_epi32(_mm_loadu_si64(from)); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
     return sum;
@@ -40,8 +36,17 @@ struct Fp32 {
   static Vector load(const char* from) { return _mm256_loadu_ps(reinterpret_cast<const float*>(from)); }
   static void store(char* to, Vector vector) { _mm256_storeu_ps(reinterpret_cast<float*>(to), vector); }
   static Vector broadcast(const char* from) { return _mm256_set1_ps(*reinterpret_cast<const float*>(from)); }
-  static Vector spread(const char* from) { return load(from); }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) { return _mm256_fmadd_ps(x, weights, sum); }
+  static Vector from_sums(const char* from) { return _mm256_cvtepi32_ps(Int16::load(from)); }
+  template <class Byte>
+  static Vector from_bytes(const char* from) {
+    const __m128i bytes = _mm_loadu_si64(from);
+    return _mm256_cvtepi32_ps(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+  }
+  static void to_bytes(char* to, Vector x, int offset) {
+    const __m256i low = _mm256_shuffle_epi8(_mm256_add_epi32(_mm256_cvtps_epi32(x), _mm256_set1_epi32(offset)), _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+  }
 };
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 namespace octavo::cpu {
 
-/// The rows of one register tile.
-constexpr int kTileRows = 6;
+/// A multiple of the rows in every kind of register tile.
+constexpr int kRowUnit = 96;
 /// Rows of a block are padded to a multiple of this many lanes, so that loops have no tails.
 constexpr int kLaneUnit = 16;
 
@@ -24,7 +24,7 @@ struct Segment {
 
 /// sums[row][column] = initial[row][column] + the products over the segments.
 struct TileJob {
-  const char* const* rows;  ///< filled up to a multiple of kTileRows
+  const char* const* rows;  ///< filled up to a multiple of Gemm::tile_rows
   int row_count;
   int offset;  ///< added to each row
   const Segment* segments;
@@ -34,16 +34,22 @@ struct TileJob {
   int initial_pitch;  ///< in elements; 0 if all rows start alike
   void* sums;
   int pitch;
+  const char* next_weights;  ///< to bring into the cache meanwhile
+  int next_bytes;
 };
 
 struct Gemm {
   int vector_columns;
   int max_vectors;
-  int input_bytes;  ///< of one element of a row; integers are unsigned
+  int tile_rows;
+  int input_bytes;  ///< of one element of a row
+  bool is_signed;   ///< whether bytes are
+  /// If more than 1, a tile takes evenly spaced rows, in one segment with a multiple of this many steps.
+  int step_unit;
   /// Computes tiles that are `vectors` wide.
   void (*tile)(const TileJob& job, int vectors);
-  /// The same, but each column reads its own element of a row, and a segment is one step.
-  void (*depthwise_tile)(const TileJob& job, int vectors);
+  /// If not null, a thread calls it before its tiles and after them.
+  void (*claim_tiles)(bool is_start);
 };
 
 /// Rows of values. A pitch of 0 repeats one row.
@@ -69,23 +75,38 @@ using Transfer = void (*)(Rows block, const Addresses& tensor, int rows, int lan
 /// Folds `count` consecutive rows of `terms` into `partials`, starting with the partial `way`.
 using Fold = void (*)(Rows partials, int way, int ways, Rows terms, int count, int lanes);
 
-/// byte = saturate(float(sum) * scale + bias + float(residual) * residual_scale), with two FMAs.
+/// byte = round(min(max(value * scale + bias + residual * residual_scale, low), high)) + offset, with two FMAs and
+/// saturation. Each array by lane may be null.
 struct Requantize {
-  Rows sums;
-  const float *scale, *bias, *residual_scale;
+  Rows values;
+  bool are_sums;  ///< and not floats
+  const float *scale, *bias, *residual_scale, *low, *high;
+  int offset;
   Addresses residual;  ///< with a null base if there is none
   Addresses result;
   bool signed_residual, signed_result;
 };
 
+/// A run of pixels. The strides count elements; one of them is 1.
+struct Pixels {
+  const char* first;
+  int count, channels;
+  int pixel_stride, channel_stride;
+  int flip;  ///< 128 for bytes that must change from signed to unsigned, or back
+};
+
 struct Kernels {
   const char* name;
   Gemm int8, fp32;
+  /// Here each column reads its own element of a row. A segment is one tap, and a step takes as many as fill it.
+  Gemm depthwise_int8, depthwise_fp32;
   BlockFunction (*function)(ir::Op op, DType result, DType operand);
   /// outer(inner(a, b), c) on floats, in one pass; null unless both are Add, Sub, Mul, Min or Max.
   BlockFunction (*chain)(ir::Op inner, ir::Op outer);
-  /// Each row of the block gets the greatest of `window` consecutive rows of the tensor, whose lanes are adjacent.
-  void (*max_pool)(DType stored, Rows block, const Addresses& tensor, int rows, int window, int lanes);
+  /// activation(fma(float(a), b, c)) for integers a; null if there is no such function. Op::Fma is no activation.
+  BlockFunction (*scaled)(ir::Op activation);
+  /// Each row of the result gets the greatest of `window` consecutive rows of the tensor. Both have adjacent lanes.
+  void (*max_pool)(DType stored, const Addresses& result, const Addresses& tensor, int rows, int window, int lanes);
   Fold (*fold)(ir::Op combine, DType type);
   /// One result for each row of floats, by Op::RowSum or Op::RowMax.
   void (*reduce_rows)(ir::Op op, float* results, Rows values, int rows, int lanes);
@@ -94,10 +115,13 @@ struct Kernels {
   void (*requantize)(const Requantize& job, int rows, int lanes);
   /// Adds floats to the statistics of their lanes. `counts` may be null.
   void (*tally)(Rows values, int rows, int lanes, tally::Extremes* extremes, tally::Count* counts);
-  /// Copies pixels to the form that `int8` reads; `flip` is 128 for signed ones.
-  void (*stage)(char* to, int to_pitch, const std::uint8_t* from, int from_pitch, int pixels, int channels, int flip);
+  /// Copies pixels side by side, in the form that `int8` or `fp32` reads.
+  void (*stage_bytes)(char* to, const Pixels& from);
+  void (*stage_floats)(char* to, const Pixels& from);
+  /// Copies each row's segments side by side.
+  void (*gather)(char* to, int pitch, const TileJob& job);
 };
 
-extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni;
+extern const Kernels kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAmx, kNeonDot;
 
 }  // namespace octavo::cpu

@@ -9,15 +9,54 @@ constexpr int kBlockElements = 2048;
 constexpr int64_t kTaskElements = 32768;
 
 // Taps whose addresses are worked out at a time.
-constexpr int kPoolTaps = 256;
+constexpr int kPoolTaps = 512;
 
-// A maximum of whole rows of a tensor, which needs no copy of them.
-bool is_max_pool(const plan::Step& step, const ir::Program& term) {
-  const ir::Program::Line& last = term.lines.back();
-  return step.combine == ir::Op::Max && last.op == ir::Op::Load &&
-         step.loads[last.slot].strides[step.lane_axis()] == 1 &&
-         (last.arguments.empty() || !plan::variations(step, term)[last.arguments[0]].by_lane);
+// Whether it only moves whole rows of a tensor, or takes their maximum. That needs no block.
+bool is_pool_or_copy(const plan::Step& step) {
+  const ir::Program& program = step.term ? *step.term : step.body;
+  const ir::Program::Line& last = program.lines.back();
+  if (last.op != ir::Op::Load || (step.term && (step.combine != ir::Op::Max || step.body.lines.back().op != ir::Op::Accumulator))) return false;
+  const plan::Access& source = step.loads[last.slot];
+  return source.dtype == step.store.dtype && (is_byte(source.dtype) || source.dtype == DType::Float32) && source.strides[step.lane_axis()] == 1 &&
+         step.store.strides[step.lane_axis()] == 1 && !step.has_row_reductions() &&
+         (last.arguments.empty() || !plan::variations(step, program)[last.arguments[0]].by_lane);
 }
+
+class Pool final : public Operation {
+ public:
+  Pool(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding)
+      : kernels_(kernels),
+        dtype_(step.store.dtype),
+        rows_(binding(product(step.rows))),
+        lanes_(static_cast<int>(binding(step.lanes))),
+        window_(static_cast<int>(binding(product(step.window)))),
+        source_(kernels, step, step.term ? *step.term : step.body, binding, {kPoolTaps, kLaneUnit}, workspace_),
+        result_(kernels, step, step.body, binding, {kPoolTaps, kLaneUnit}, workspace_) {}
+
+  std::string_view kernel_name() const override { return window_ > 1 ? "pool" : "copy"; }
+  int64_t workspace_bytes() const override { return workspace_.size(); }
+
+  void run(const RunState& state) const override {
+    const int64_t task_rows = ceil_div(4 * kTaskElements, int64_t{window_} * lanes_), at_once = kPoolTaps / window_;
+    state.pool.for_each(ceil_div(rows_, task_rows), [&](int64_t task, int worker) {
+      // Indices do not vary by lane, so a few lanes stand for all.
+      const Cursor at{state.buffers, state.workspaces[worker].data<char>(), 0, std::min(lanes_, kLaneUnit)};
+      source_.begin(at);
+      for (int64_t row = task * task_rows, end = std::min(rows_, row + task_rows); row < end; row += at_once) {
+        const int count = static_cast<int>(std::min(at_once, end - row));
+        kernels_.max_pool(dtype_, result_.destination(at, row, count), source_.locate(at, row * window_, count * window_), count, window_, lanes_);
+      }
+    });
+  }
+
+ private:
+  const Kernels& kernels_;
+  DType dtype_;
+  int64_t rows_;
+  int lanes_, window_;
+  Workspace workspace_;
+  BlockProgram source_, result_;
+};
 
 BlockShape block_shape(int64_t positions, int64_t lanes, bool whole_rows) {
   const int64_t width =
@@ -37,10 +76,7 @@ class Loop final : public Operation {
         shape_(block_shape(rows_ * std::max<int64_t>(window_, 1), lanes_, step.has_row_reductions())),
         body_(kernels, step, step.body, binding, shape_, workspace_) {
     if (!step.term) return;
-    if (is_max_pool(step, *step.term) && window_ > 0 && window_ <= kPoolTaps && lanes_ > 1)
-      pooled_type_ = step.loads[step.term->lines.back().slot].dtype;
-    term_.emplace(kernels, step, *step.term, binding, pooled_type_ ? BlockShape{kPoolTaps, shape_.lanes} : shape_,
-                  workspace_);
+    term_.emplace(kernels, step, *step.term, binding, shape_, workspace_);
     sum_type_ = step.term->type();
     identity_ = identity_of(step.combine, sum_type_);
     fold_ = kernels.fold(step.combine, sum_type_);
@@ -73,14 +109,6 @@ class Loop final : public Operation {
     const int pitch = shape_.pitch(), per_way = static_cast<int>(round_up(int64_t{rows} * pitch, kLaneUnit));
     const int64_t bytes = size_of(sum_type_);
     char* partials = at.workspace + partials_;
-    if (pooled_type_) {
-      for (int64_t row = 0, most = kPoolTaps / window_; row < rows; row += most) {
-        const int count = static_cast<int>(std::min(most, rows - row)), window = static_cast<int>(window_);
-        kernels_.max_pool(*pooled_type_, {partials + row * pitch * bytes, pitch},
-                          term.locate(at, (first_row + row) * window, count * window), count, window, at.lanes);
-      }
-      return {partials, pitch};
-    }
     ir::visit_compute_type(sum_type_, [&]<class T>(T) {
       std::fill_n(reinterpret_cast<T*>(partials), ways_ * per_way, identity_.as<T>());
     });
@@ -111,7 +139,6 @@ class Loop final : public Operation {
   Workspace workspace_;
   BlockProgram body_;
   std::optional<BlockProgram> term_;
-  std::optional<DType> pooled_type_;
   DType sum_type_ = DType::Float32;
   ir::Scalar identity_;
   Fold fold_ = nullptr;
@@ -124,6 +151,8 @@ std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& s
   if (step.term && is_tally(step.combine)) return make_tally(kernels, step, *step.term, binding);
   if (step.combine == ir::Op::Dot) return make_product(kernels, step, binding);
   if (step.routine) return make_routine(step, *step.routine, binding);
+  if (const int64_t window = binding(product(step.window)); is_pool_or_copy(step) && window > 0 && window <= kPoolTaps && !step.rows.empty())
+    return std::make_unique<Pool>(kernels, step, binding);
   return std::make_unique<Loop>(kernels, step, binding);
 }
 

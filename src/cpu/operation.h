@@ -10,7 +10,6 @@ struct RunState {
   ThreadPool& pool;
   const Buffers& buffers;
   std::span<const Tensor> workspaces;  ///< one per worker
-  char* staging;                       ///< shared by the workers
 };
 
 class Operation {
@@ -19,7 +18,6 @@ class Operation {
   virtual void run(const RunState& state) const = 0;
   virtual std::string_view kernel_name() const = 0;
   virtual int64_t workspace_bytes() const = 0;
-  virtual int64_t staging_bytes() const { return 0; }
 };
 
 /// Any step but a convolution.
@@ -35,20 +33,8 @@ std::unique_ptr<Operation> make_product(const Kernels& kernels, const plan::Step
 std::unique_ptr<Operation> make_routine(const plan::Step& step, const ir::Routine& routine,
                                         const plan::Binding& binding);
 
-/// A convolution's filters in the order that the GEMM reads them.
-struct PackedFilters {
-  PackedFilters(const Kernels& kernels, const plan::Convolution& conv);
-
-  const Gemm& gemm;
-  int panel_width;  ///< in columns; a panel lies within one group
-  int steps_per_tap;
-  int64_t steps;    ///< per filter
-  int64_t columns;  ///< filters, rounded up to whole vectors
-  Tensor panels;    ///< [panel][step][column][4 bytes]
-  Tensor initial;   ///< per column: what makes up for the input's zero point
-};
-
+struct PackedFilters;
 std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step,
-                                            const plan::Binding& binding, const PackedFilters& filters);
+                                            const plan::Binding& binding, const PackedFilters& filters, int threads);
 
 }  // namespace octavo::cpu

@@ -4,7 +4,7 @@
 namespace octavo::cpu {
 namespace {
 
-constexpr int kTaskRows = 32 * kTileRows, kTaskColumns = 64, kPassDepth = 96;
+constexpr int kTaskRows = 3 * kRowUnit, kTaskColumns = 64, kPassDepth = 96;
 
 // One factor as matrices. Those of the left have rows across, and those of the right columns.
 struct Matrices {
@@ -58,7 +58,7 @@ class Product final : public Operation {
       const int count = static_cast<int>(std::min<int64_t>(kTaskRows, rows_ - row));
       float* const left = left_.first(state.buffers, extents_, matrix) + row * left_.across;
       float* const right = right_.first(state.buffers, extents_, matrix) + column * right_.across;
-      std::memset(at.workspace + sums_, 0, round_up(count, kTileRows) * kTaskColumns * 4);
+      std::memset(at.workspace + sums_, 0, round_up(count, kernels_.fp32.tile_rows) * kTaskColumns * 4);
       for (int64_t done = 0; done < depth_; done += kPassDepth)
         add_pass(at, left + done * left_.along_depth, right + done * right_.along_depth, count,
                  static_cast<int>(std::min<int64_t>(kPassDepth, depth_ - done)));
@@ -82,7 +82,7 @@ class Product final : public Operation {
       pitch = kPassDepth;
     }
     std::array<const char*, kTaskRows> rows;
-    for (int row = 0; row < round_up(count, kTileRows); ++row)
+    for (int row = 0; row < round_up(count, kernels_.fp32.tile_rows); ++row)
       rows[row] = reinterpret_cast<char*>(left + std::min(row, count - 1) * pitch);
 
     const Gemm& gemm = kernels_.fp32;
@@ -96,7 +96,7 @@ class Product final : public Operation {
       pack({panel, vectors * gemm.vector_columns}, right + column * right_.across, depth, right_.along_depth, width,
            right_.across);
       float* sums = reinterpret_cast<float*>(at.workspace + sums_) + column;
-      gemm.tile({rows.data(), count, 0, &whole, 1, panel, sums, kTaskColumns, sums, kTaskColumns}, vectors);
+      gemm.tile({rows.data(), count, 0, &whole, 1, panel, sums, kTaskColumns, sums, kTaskColumns, nullptr, 0}, vectors);
     }
   }
 

@@ -134,7 +134,11 @@ std::string StepSource::expression(const ir::Program& program, int number, bool 
   std::vector<std::string> arguments;
   for (const int argument : line.arguments) arguments.push_back(fmt::format("v{}", argument));
   switch (line.op) {
-    case Op::Literal: return literal(line.type, line.literal);
+    case Op::Literal:
+      // Scales are passed, so that layers which differ in nothing else share a kernel.
+      if (step_.conv && step_.conv->is_integer() && line.type == DType::Float32 && line.literal.bits != 0)
+        return fmt::format("from_bits<float>({})", parameter(line.literal.as<int>()));
+      return literal(line.type, line.literal);
     case Op::Size: return size(line.size);
     case Op::Index: return fmt::format("i{}", line.slot);
     case Op::Accumulator: return "sum";
@@ -236,7 +240,8 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
           constant("kAllChannels", conv.all_channels()) + constant("kChannels", conv.channels()) +
           constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
   text +=
-      constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + constant("kZeroPoint", conv.zero_point);
+      constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + flag("kHasZeroPoint", conv.zero_point != 0);
+  text += getter("int", "padding", conv.zero_point == 0 ? "0" : parameter(static_cast<int>((conv.zero_point & 255) * 0x01010101U)));
   text += flag("kIsPointwise", is_pointwise(conv)) + flag("kIsPadded", conv.is_padded());
   for (const int axis : {0, 1}) {
     const std::string suffix = axis == 0 ? "Y" : "X", extent = axis == 0 ? "height" : "width";

@@ -10,12 +10,12 @@ namespace {
 
 // By family.
 constexpr std::array<CostTerms, 6> kWeights = {{
-    {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
-    {0.244, 0.572, 0.00369, 0.0022, 0.108, 3.33e-05, 0, 0, 0, 0, 3.5e-07, 0, 1.7e-05, 0, 7e-06, 4e-05},
-    {0.643, 0.491, 0.0011, 0.000955, 0, 4.95e-05, 5e-05, 0, 0, 0, 3.5e-07, 0, 1.5e-05, 0, 7e-06, 4e-05},
-    {0.9, 0.066, 0.001, 0.0003, 0.0454, 2e-05, 0, 4.79e-07, 2e-05, 2e-6, 1.6e-07, 5e-6, 1.6e-05, 1e-3, 6e-06, 4e-05},
-    {1, 0, 0, 0.004, 0, 0, 0, 0, 0, 0, 5e-4, 0, 0, 0, 0, 0},
-    {1, 0, 0, 0.01, 0, 0, 0, 0, 0, 0, 4e-4, 0, 3e-5, 0, 0, 0},
+    {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
+    {0.47, 0.562, 0.00364, 2.05e-05, 0.0833, 1.43e-05, 0, 0, 6.05e-05, 0, 1.47e-05, 0.00118, 2.35e-05, 3.47e-07, 4.6e-08, 4.65e-08, 0.00036, 4.55e-06, 3.14e-05},
+    {0.822, 0.404, 0.000817, 0.000678, 0.0587, 3.35e-05, 3.53e-05, 0, 1.11e-05, 5.99e-06, 0.000311, 7.36e-06, 0, 1.83e-07, 7.05e-06, 2.22e-06, 1.16e-06, 0, 3.17e-05},
+    {1.12, 0.0506, 0.000289, 8.09e-05, 0.0665, 3.51e-07, 0, 5.71e-08, 3.77e-05, 3.75e-08, 0.00024, 2.86e-06, 1.01e-06, 1.43e-07, 2.58e-06, 9.43e-06, 0.000775, 6.14e-06, 3.69e-05},
+    {0.331, 0, 0.00259, 0.000199, 0, 0, 0.026, 0, 0, 0, 0, 0, 0, 1.12e-05, 0, 0.00653, 0, 0, 0},
+    {1.57, 0, 0, 0.00447, 0, 0, 0.00688, 0, 0, 0, 0, 0, 0, 0.00133, 0, 3.53e-05, 0, 0, 0},
 }};
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -58,9 +58,9 @@ int64_t Workload::row_tiles(const Tile& tile) const {
 
 // It does if what passes between them is too large for the cache, and takes longer to move than `mma.sync` adds.
 bool Workload::gains_from_pair(const plan::Step& next, bool stores_first) const {
-  constexpr int64_t kCachedBytes = 128 << 10, kProductsPerByte = 300;
+  constexpr int64_t kCachedBytes = 128 << 10, kProductsPerByte = 64;
   const int64_t products = (step_.conv ? step_.conv->weights.elements() / lanes_ : 0) + next.lanes.sample();
-  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= kProductsPerByte * (stores_first ? 1 : 2);
+  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= kProductsPerByte * (stores_first ? 2 : 3);
 }
 
 CostTerms Workload::cost_terms(const Tile& tile) const {
@@ -75,7 +75,7 @@ CostTerms Workload::product_terms(const Tile& tile) const {
   const int64_t walkers = std::max<int64_t>(int64_t{multiprocessors_} * tile.blocks / across, 1);
   const double average = real(across * down) / multiprocessors_;
   const double busiest = tile.is_persistent() && tile.blocks == 1 && across <= multiprocessors_ ? real(ceil_div(down, walkers)) : std::ceil(average);
-  const double rounds = std::ceil(busiest / (tile.blocks * tile.teams));
+  const double rounds = std::ceil(real(tile.is_persistent() ? ceil_div(down, walkers) : ceil_div(across * down, int64_t{multiprocessors_} * tile.blocks)) / tile.teams);
   const int64_t steps = depth_steps(conv, tile), warp_steps = ceil_div(steps, tile.split);
   const double depth = real(steps * (tile.family == Family::Wgmma ? std::min<int64_t>(tile.depth, round_up(channel_bytes(conv), 32)) : tile.depth));
   const double elements = tile.rows * tile.columns, weights = real(steps) * tile.depth * tile.columns;
@@ -96,11 +96,15 @@ CostTerms Workload::product_terms(const Tile& tile) const {
       busiest * elements * std::max(spilled, 0),
       conv.zero_point != 0 && conv.is_padded() ? busiest * elements : 0,
       tile.resident ? weights * std::min<double>(busiest, tile.blocks) : 0,
+      // Columns that write short pieces of each row, what each tile costs by itself, and the first pixels' arrival.
+      across > 1 ? memory_bytes / multiprocessors_ / (tile.columns * size_of(step_.store.dtype)) : 0,
+      busiest * tile.rows,
+      std::min<double>(busiest, tile.blocks) * tile.rows * depth / tile.shifts,
       // Products, shared memory, the second-level cache, rows copied, epilogues, and memory.
       busiest * elements * depth,
       busiest * tile.rows * depth * (1 + tile.columns / 64.0),
       busiest * (tile.rows * depth / tile.shifts + (tile.resident ? 0 : weights)),
-      busiest * tile.rows * real(steps) / tile.shifts,
+      busiest * tile.rows * real(steps) / tile.shifts * (channel_bytes(conv) % tile.depth == 0 ? 1 : 2),
       busiest * elements * (instructions_ + 64.0 / tile.span),
       memory_bytes / multiprocessors_,
   };

@@ -6,8 +6,8 @@
 namespace octavo::cuda {
 
 /// First the latencies, which add up, and then the loads on units that work side by side.
-using CostTerms = std::array<double, 16>;
-constexpr int kLatencyTerms = 10;
+using CostTerms = std::array<double, 19>;
+constexpr int kLatencyTerms = 13;
 
 /// A step at one set of sizes.
 class Workload {

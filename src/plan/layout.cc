@@ -18,7 +18,7 @@ struct Wish {
 
 class Layout {
  public:
-  explicit Layout(Plan& plan) : plan_(plan), graph_(plan.graph), placed_(plan.placements) {}
+  Layout(Plan& plan, bool reads_planes) : plan_(plan), graph_(plan.graph), placed_(plan.placements), reads_planes_(reads_planes) {}
 
   std::vector<ValueId> run() {
     const std::vector<ValueId> order = graph_.schedule(graph_.outputs);
@@ -51,6 +51,8 @@ class Layout {
     return axis;
   }
 
+  bool takes_planes(const ir::Conv& conv) const { return reads_planes_ && conv.all_channels() <= 4 && !conv.is_depthwise; }
+
   void wish_for(ValueId id, Wish wish) {
     if (wish.axis < 0 || (graph_[id].shape[wish.axis] == 1 && wish.strength != Wish::OfConv)) return;
     if (wish.strength > wishes_[id].strength) wishes_[id] = wish;
@@ -59,7 +61,7 @@ class Layout {
   void pass_on_wish(ValueId id) {
     const Value& value = graph_[id];
     if (const auto* conv = value.as<ir::Conv>()) {
-      wish_for(conv->input, {1, Wish::OfConv});
+      if (!takes_planes(*conv)) wish_for(conv->input, {1, Wish::OfConv});
       // Floats fill a memory sector with a few pixels of one channel; bytes do not.
       if (piece_elements(value.dtype) > 1 || wishes_[id].strength < Wish::OfMap) wish_for(id, {1, Wish::OfConv});
     }
@@ -219,7 +221,7 @@ class Layout {
     }
     if (auto* conv = std::get_if<ir::Conv>(&value.primitive)) {
       Value input = graph_[conv->input];
-      if (!pixel_pitch(plan_, input, placed_.at(conv->input))) {
+      if (!pixel_pitch(plan_, input, placed_.at(conv->input)) && !(takes_planes(*conv) && is_dense(conv->input))) {
         input.shape[1] = round_up(conv->all_channels(), conv->is_half() ? 8 : 1);
         conv->input = add_copy(conv->input, input.shape, scratch_buffer(input, {1, Wish::OfConv}));
       }
@@ -251,12 +253,13 @@ class Layout {
   Plan& plan_;
   ir::Graph& graph_;
   std::map<ValueId, Placement>& placed_;
+  bool reads_planes_;
   std::unordered_map<ValueId, Wish> wishes_;
   std::unordered_set<ValueId> aliases_;  // views that need no step
 };
 
 }  // namespace
 
-std::vector<ValueId> lay_out(Plan& plan) { return Layout(plan).run(); }
+std::vector<ValueId> lay_out(Plan& plan, bool reads_planes) { return Layout(plan, reads_planes).run(); }
 
 }  // namespace octavo::plan

@@ -53,7 +53,8 @@ std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value&
 
 /// Places every value, so that views, Reshape and Concat are addressing, and adds copies where that cannot be.
 /// Returns the values that need a step, in order.
-std::vector<ir::ValueId> lay_out(Plan& plan);
+/// With `reads_planes`, a Conv with a few channels takes NCHW too.
+std::vector<ir::ValueId> lay_out(Plan& plan, bool reads_planes);
 
 /// Tensor cores are fed in pieces of 16 bytes.
 inline int piece_elements(DType dtype) { return is_byte(dtype) || dtype == DType::Float16 ? 16 / size_of(dtype) : 1; }

@@ -162,11 +162,10 @@ class StepBuilder {
   Convolution convolution(const ir::Conv& conv) {
     const ir::Value& input = plan_.graph[conv.input];
     const Placement& pixels = plan_.placements.at(conv.input);
-    const std::optional<int64_t> pitch = pixel_pitch(plan_, input, pixels);
-    if (!pitch) fail("node '{}': internal error: its input was not laid out for it", value_.name);
+    const int64_t pitch = pixel_pitch(plan_, input, pixels).value_or(1);
     return {conv,
-            {pixels, input.dtype, std::gcd(*pitch, pixels.offset.known_divisor())},
-            *pitch,
+            {pixels, input.dtype, std::gcd(pitch, pixels.offset.known_divisor())},
+            pitch,
             input.shape[0],
             {input.shape[2], input.shape[3]},
             {sizes_[2], sizes_[3]}};

@@ -20,7 +20,7 @@ OCTAVO_DEVICE void load_line(const Arguments& a, const Pixel* corner, int x, int
     u32 pixels[4];
 #pragma unroll
     for (int i = 0, across = word * 4; i < 4; ++i, ++across) {
-      pixels[i] = padding_word();
+      pixels[i] = Layer::padding(a);
       if (across < kLinePixels && has_line && static_cast<u32>(x + across) < static_cast<u32>(Layer::width(a)))
         pixels[i] = *reinterpret_cast<const u32*>(start + across * Layer::kPitch);
     }
@@ -57,7 +57,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
 #pragma unroll
   for (int i = 0; i < Layer::kTapsY * kTapWords; ++i)
     weights[i] = static_cast<const Piece<16>*>(Layer::weights(a))[i * kQuads + channel / 4];
-  if constexpr (Layer::kZeroPoint != 0) start = *reinterpret_cast<const Piece<16>*>(Layer::corrections(a) + channel);
+  if constexpr (Layer::kHasZeroPoint) start = *reinterpret_cast<const Piece<16>*>(Layer::corrections(a) + channel);
   float constants[most(4 * Layer::kConstants, 1)];
 #pragma unroll
   for (int i = 0; i < 4 * Layer::kConstants; ++i)

@@ -32,7 +32,7 @@ OCTAVO_DEVICE void start_sums(const Arguments& a, int first_column, int row, int
 #pragma unroll
   for (int n = 0; n < Tile::kWarpColumns / 8; ++n) {
     Piece<8> pair = {};
-    if constexpr (Layer::kZeroPoint != 0) pair = *reinterpret_cast<const Piece<8>*>(table + n * 8);
+    if constexpr (Layer::kHasZeroPoint) pair = *reinterpret_cast<const Piece<8>*>(table + n * 8);
     sums[row / 2][n * 4 + row % 2 * 2] = static_cast<int>(pair.word[0]);
     sums[row / 2][n * 4 + row % 2 * 2 + 1] = static_cast<int>(pair.word[1]);
   }

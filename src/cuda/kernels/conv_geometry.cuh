@@ -13,8 +13,6 @@ OCTAVO_DEVICE int group_channel() {
   return static_cast<int>(blockIdx.x % kColumnTiles * Tile::kColumns / Layer::kGroupFilters) * Layer::kChannels;
 }
 
-OCTAVO_DEVICE u32 padding_word() { return (Layer::kZeroPoint & 255) * 0x01010101U; }
-
 /// The top left corner of a row's window in the input.
 struct Window {
   int image, y, x;

@@ -12,7 +12,10 @@ constexpr int kChunksPerTap = ceil_div(kChannelBytes, 16), kChunks = kTaps * kCh
               kSteps = ceil_div(kChunks, 4);
 constexpr int kStepChunks = Tile::kColumns * 4;  // of weights
 
-OCTAVO_DEVICE Chunk padding_chunk() { return {{padding_word(), padding_word(), padding_word(), padding_word()}}; }
+OCTAVO_DEVICE Chunk padding_chunk(const Arguments& a) {
+  const u32 word = Layer::padding(a);
+  return {{word, word, word, word}};
+}
 
 /// Where the thread's chunk of a step lies in a window. Past the depth it repeats the last, against weights of 0.
 struct Place {
@@ -31,7 +34,7 @@ OCTAVO_DEVICE const Chunk* tile_weights(const Arguments& a, int column_tile) {
 }
 
 OCTAVO_DEVICE Chunk load_chunk(const Arguments& a, const Window& window, const Place& place) {
-  Chunk chunk = padding_chunk();
+  Chunk chunk = padding_chunk(a);
   if (window.has(a, place.tap, place.channel)) chunk = *reinterpret_cast<const Chunk*>(window.at(a, place.tap, place.channel));
   return chunk;
 }

@@ -37,7 +37,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
       if (windows[i].has(a, place.tap, place.channel)) {
         copy_async(to, windows[i].at(a, place.tap, place.channel));
       } else {
-        *to = padding_chunk();
+        *to = padding_chunk(a);
       }
     }
   };

@@ -51,7 +51,7 @@ OCTAVO_DEVICE u64 matrix_descriptor(const void* tile) {
 
 /// The copy engine pads with 0, not the zero point, so the correction depends on how many taps each side cuts off.
 OCTAVO_DEVICE int border_of(const Arguments& a, int row) {
-  if constexpr (Layer::kZeroPoint == 0 || !Layer::kIsPadded) return 0;
+  if constexpr (!Layer::kHasZeroPoint || !Layer::kIsPadded) return 0;
   const Window window = Window::of_row(a, row);
   const auto cut = [](int overhang, int dilation, int limit) {
     return least(ceil_div(most(overhang, 0), dilation), limit);
