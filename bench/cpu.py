@@ -30,7 +30,9 @@ def prepare(name: str, work: Path) -> Path:
 
         openvino.save_model(peers.quantize_with_nncf(model, samples, is_transformer), model.with_suffix(".xml"), False)
     if not model.with_suffix(".engine").exists():
-        octavo.build(model, "int8", calibration=samples, device="cpu", max_error=None).save(model.with_suffix(".engine"))
+        octavo.build(model, "int8", calibration=samples, device="cpu", max_error=None).save(
+            model.with_suffix(".engine")
+        )
     return model
 
 
@@ -60,9 +62,14 @@ def main() -> None:
         leads = []
         for name in names:
             model = prepare(name, options.work)
-            times, hardware = zip(*(measure(name, model, options.precision, count) for count in options.threads), strict=True)
+            times, hardware = zip(
+                *(measure(name, model, options.precision, count) for count in options.threads), strict=True
+            )
             leads.append([min(theirs) / ours for ours, *theirs in times])
-            cells = ((" / ".join(f"{ms:.3g}" for ms in each), f"{lead:.2f}x") for each, lead in zip(times, leads[-1], strict=True))
+            cells = (
+                (" / ".join(f"{ms:.3g}" for ms in each), f"{lead:.2f}x")
+                for each, lead in zip(times, leads[-1], strict=True)
+            )
             rows.append([name, *sum(cells, ())])
         means = (("", f"{statistics.geometric_mean(column):.2f}x") for column in zip(*leads, strict=True))
         rows.append([f"Geometric mean, {group}", *sum(means, ())])

@@ -49,10 +49,12 @@ void Common::add_device_flags(CLI::App& command) {
   };
   command.add_option("--device", device, "cpu, cuda or cuda:N; by default the GPU if one is usable")->check(check);
   command.add_option("--threads", threads, "CPU threads; by default all")->check(CLI::Range(1, 1024));
+  command.add_flag("--recompile", recompile, "Ignore the GPU code in an engine, and compile it afresh");
 }
 
 LoadOptions Common::load_options() const {
-  return {device.empty() ? std::nullopt : std::optional(Device::parse(device)), threads, quiet ? Log() : Log(log_line)};
+  return {device.empty() ? std::nullopt : std::optional(Device::parse(device)), threads, quiet ? Log() : Log(log_line),
+          recompile};
 }
 
 std::pair<std::string, std::string> split_name(const std::string& word) {

@@ -10,7 +10,7 @@ namespace octavo::cli {
 struct Common {
   std::string device;
   int threads = 0;
-  bool json = false, verbose = false, quiet = false;
+  bool json = false, verbose = false, quiet = false, recompile = false;
 
   void add_output_flags(CLI::App& command);
   void add_device_flags(CLI::App& command);

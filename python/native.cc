@@ -46,6 +46,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init<>())
       .def("set_device", [](LoadOptions& options, std::string_view name) { options.device = Device::parse(name); })
       .def_rw("threads", &LoadOptions::threads)
+      .def_rw("recompile", &LoadOptions::recompile)
       .def_rw("log", &LoadOptions::log);
 
   nb::class_<DataOptions, LoadOptions>(module, "DataOptions")
@@ -106,6 +107,12 @@ Options with_python(Options options, const nb::object& next_batch) {
   return options;
 }
 
+nb::dict outputs_in_order(const Engine& engine, const Tensors& results) {
+  nb::dict outputs;
+  for (const TensorInfo& info : engine.outputs()) outputs[info.name.c_str()] = to_array(results.at(info.name));
+  return outputs;
+}
+
 void bind_engine(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
@@ -143,11 +150,16 @@ void bind_engine(nb::module_& module) {
              const std::string bytes = without_gil([&] { return engine.serialize(); });
              return nb::bytes(bytes.data(), bytes.size());
            })
+      .def("start",
+           [](const Engine& engine, const nb::dict& inputs) {
+             const Tensors given = to_tensors(inputs);
+             return nb::cpp_function([engine, finish = without_gil([&] { return engine.start(given); })] {
+               return outputs_in_order(engine, without_gil(finish));
+             });
+           })
       .def("run", [](const Engine& engine, const nb::dict& inputs) {
-        const Tensors given = to_tensors(inputs), results = without_gil([&] { return engine.run(given); });
-        nb::dict outputs;
-        for (const TensorInfo& info : engine.outputs()) outputs[info.name.c_str()] = to_array(results.at(info.name));
-        return outputs;
+        const Tensors given = to_tensors(inputs);
+        return outputs_in_order(engine, without_gil([&] { return engine.run(given); }));
       });
 }
 

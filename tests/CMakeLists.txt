@@ -20,7 +20,7 @@ add_executable(run_engine EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/examples/cpp/r
 target_link_libraries(run_engine PRIVATE octavo)
 
 set(OCTAVO_LIBTORCH "${Python_SITELIB}/torch")
-if(EXISTS "${OCTAVO_LIBTORCH}")
+if(EXISTS "${OCTAVO_LIBTORCH}" AND NOT CMAKE_CROSSCOMPILING)
   set(OCTAVO_LIBTORCH "${OCTAVO_LIBTORCH}" CACHE PATH "")
   add_subdirectory("${PROJECT_SOURCE_DIR}/examples/libtorch" libtorch)
   # Torch's headers take minutes to optimise.

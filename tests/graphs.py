@@ -137,6 +137,15 @@ def channels_first_attention(path):
     return g.save(path, g.Sigmoid(g.Concat(*levels, axis=2)))
 
 
+def pair(path, is_read_again=True):
+    """Two pointwise layers with a wide tensor between them."""
+    g = Graph()
+    x = g.conv(g.input("x", ["batch", 24, 49, 47]), 24, 24)
+    wide = g.LeakyRelu(g.conv(x, 24, 176, size=1), alpha=0.2)
+    y = g.conv(g.Add(g.conv(wide, 176, 24, size=1), x), 24, 176, size=1, stride=2)
+    return g.save(path, g.Add(y, g.conv(wide, 176, 176, size=1, stride=2)) if is_read_again else y)
+
+
 def deep(path):
     """Sums long enough to stream weights and to be split among warps."""
     g = Graph()

@@ -1,6 +1,7 @@
 """One suite for every runtime. Each step is held to the reference, and each output to ONNX Runtime."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,11 +22,25 @@ NETWORKS = {
     "transformer": (graphs.transformer, (2, 70, 48)),
 }
 WITHOUT_TRANSCENDENTALS = ("classifier", "irregular", "mobile", "deep")
-CPU_FLAGS = {"portable": "", "avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512bw", "avx512-vnni": "avx512_vnni", "amx": "amx_int8", "neon-dot": "asimddp"}
+CPU_FLAGS = {
+    "portable": "",
+    "avx2": "avx2",
+    "avx-vnni": "avx_vnni",
+    "avx512": "avx512bw",
+    "avx512-vnni": "avx512_vnni",
+    "amx": "amx_int8",
+    "neon-dot": "asimddp",
+}
 GPU_LOOPS = ["wgmma", "mma_staged", "mma_direct"]
 # The twin has one `mma`, so the older instructions need a real GPU.
 OLDER_GPU_LOOPS = [f"{loop} {sm}" for loop in GPU_LOOPS[1:] for sm in ("sm_80", "sm_75") if HAS_GPU]
 RUNTIMES = ["reference", *CPU_FLAGS, *GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu", "reloaded cuda"]
+
+
+def skip_without(instruction_set):
+    with open("/proc/cpuinfo") as info:
+        if CPU_FLAGS.get(instruction_set, "") not in info.read() and os.environ.get("OCTAVO_EMULATED") != instruction_set:
+            pytest.skip(f"this processor lacks {instruction_set}")
 
 
 def run_checked(runtime, engine, inputs, folder, tiles=2):
@@ -46,9 +61,7 @@ def run_checked(runtime, engine, inputs, folder, tiles=2):
             env=GPU_ENV | {"OCTAVO_CUDA_KERNELS": variant},
         )
     else:
-        with open("/proc/cpuinfo") as info:
-            if CPU_FLAGS.get(kind, "") not in info.read():
-                pytest.skip(f"this processor lacks {kind}")
+        skip_without(kind)
         call("check_layers", engine, folder / "in.npz", kind, *save)
     return dict(np.load(folder / "out.npz"))
 
@@ -132,6 +145,30 @@ def test_sums_are_exact_at_the_extremes(runtime, zero_point, tmp_path):
     np.testing.assert_array_equal(y, naive_convolution(x.astype(np.int64) - int(zero_point), weights, 2))
 
 
+@pytest.mark.parametrize("runtime", CPU_FLAGS)
+@pytest.mark.parametrize(
+    ("channels", "zero_point"), [(227, np.uint8(201)), (227, np.int8(-7)), (230, np.uint8(0))], ids=repr
+)
+def test_winograd_is_exact_up_to_its_bound_and_unused_past_it(runtime, channels, zero_point, tmp_path):
+    rng, limits = np.random.default_rng(0), np.iinfo(zero_point.dtype)
+    weights = rng.choice(np.int8([-128, 127]), (70, channels, 3, 3))
+    weights[0], weights[1] = 127, -128
+    x = rng.choice(np.array([limits.min, limits.max], zero_point.dtype), (2, channels, 18, 23))
+    x[0, :, :9], x[0, :, 9:] = limits.max, limits.min
+    g = graphs.Graph()
+    y = g.ConvInteger(g.input("x", x.shape, x.dtype), weights, zero_point, pads=[1] * 4)
+    octavo.build(g.save(tmp_path / "m.onnx", y, dtypes=[np.int32]), device="cpu").save(tmp_path / "m.engine")
+    np.savez(tmp_path / "x.npz", x=x)
+    skip_without(runtime)
+    flags = ("--load-inputs", tmp_path / "x.npz", "--device", "cpu")
+    cli("run", tmp_path / "m.engine", *flags, "--save-outputs", tmp_path / "y.npy", env={"OCTAVO_CPU_KERNELS": runtime})
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "y.npy"), naive_convolution(x.astype(np.int64) - int(zero_point), weights, 1)
+    )
+    steps = cli("bench", tmp_path / "m.engine", *flags, "--seconds", 0, env={"OCTAVO_CPU_KERNELS": runtime}).stdout
+    assert ("winograd" in steps) == (runtime.startswith("avx") and channels == 227)
+
+
 @pytest.mark.parametrize("loop", GPU_LOOPS)
 def test_every_gpu_tile(loop, tmp_path):
     g = graphs.Graph()
@@ -140,16 +177,16 @@ def test_every_gpu_tile(loop, tmp_path):
     inputs = {"x": np.abs(graphs.normal(2, 136, 13, 11)) - np.float32(0.3)}
     engine = octavo.build(model, "int8", calibration=[inputs], device="cpu")
     engine.save(tmp_path / "m.engine")
-    assert_close(run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=45 if HAS_GPU else 24), engine.run(inputs), np.inf)
+    assert_close(
+        run_checked(loop, tmp_path / "m.engine", inputs, tmp_path, tiles=45 if HAS_GPU else 24),
+        engine.run(inputs),
+        np.inf,
+    )
 
 
 @pytest.mark.parametrize("is_read_again", [False, True])
 def test_a_pair_of_layers_in_one_kernel(is_read_again, tmp_path):
-    g = graphs.Graph()
-    x = g.conv(g.input("x", ["batch", 24, 49, 47]), 24, 24)
-    wide = g.LeakyRelu(g.conv(x, 24, 176, size=1), alpha=0.2)
-    y = g.conv(g.Add(g.conv(wide, 176, 24, size=1), x), 24, 176, size=1, stride=2)
-    model = g.save(tmp_path / "m.onnx", g.Add(y, g.conv(wide, 176, 176, size=1, stride=2)) if is_read_again else y)
+    model = graphs.pair(tmp_path / "m.onnx", is_read_again)
     inputs = {"x": graphs.normal(64 if HAS_GPU else 1, 24, 49, 47)}
     engine = octavo.build(model, "int8", calibration=[inputs["x"][:1]], device="cpu", max_error=None)
     engine.save(tmp_path / "m.engine")

@@ -92,7 +92,8 @@ std::vector<Tensor> run_checked(const engine::EngineFile& file, const Tensors& i
     if (same_bytes(harness.run(), outputs)) continue;
     within(fmt::format("tile {}", tile), [&] { check_steps(harness); });
     const auto attends = [](const plan::Step& step) { return step.combine == ir::Op::Attend; };
-    if (file.half != engine::HalfUse::Products && std::ranges::none_of(harness.plan.steps, attends)) fail("tile {} changes the outputs", tile);
+    if (file.half != engine::HalfUse::Products && std::ranges::none_of(harness.plan.steps, attends))
+      fail("tile {} changes the outputs", tile);
   }
   fmt::print("{} steps match the reference on {}\n{}\n", harness.plan.steps.size(), backend->description(),
              fmt::join(used, ", "));

@@ -8,7 +8,8 @@ int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   fs::path path;
   std::vector<fs::path> cases;
   int ranks = 16;
-  CLI::App app("Prints a line per step and tile: case, step, rank, family, tile, microseconds, and the cost model's terms.");
+  CLI::App app(
+      "Prints a line per step and tile: case, step, rank, family, tile, microseconds, and the cost model's terms.");
   app.add_option("engine", path)->required();
   app.add_option("inputs", cases, "A .npz file for each case")->required();
   app.add_option("--ranks", ranks, "How many tiles to try");
@@ -18,8 +19,8 @@ int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   cuda::KernelImages images;
   for (const fs::path& inputs : cases) {
     for (const engine::TileTime& time : engine::time_tiles(file, load_tensors(inputs), 0, ranks, images)) {
-      fmt::print("{}\t{}\t{}\t{}\t{}\t{:.3f}\t{}\n", inputs.stem().string(), time.step, time.rank, name_of(time.tile.family),
-                 time.tile.text(), time.milliseconds * 1000, fmt::join(time.terms, "\t"));
+      fmt::print("{}\t{}\t{}\t{}\t{}\t{:.3f}\t{}\n", inputs.stem().string(), time.step, time.rank,
+                 name_of(time.tile.family), time.tile.text(), time.milliseconds * 1000, fmt::join(time.terms, "\t"));
     }
   }
   return 0;

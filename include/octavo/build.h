@@ -73,7 +73,8 @@ struct BuildOptions : DataOptions {
   std::vector<std::string> targets;
   /// Times several kernels for each layer on the GPU at hand, at the usual shapes, and keeps the quickest.
   bool tune = false;
-  /// The engine takes its image as uint8 [batch, height, width, channels], and applies `preprocess` to it but for resizing.
+  /// The engine takes its image as uint8 [batch, height, width, channels], and applies `preprocess` to it but for
+  /// resizing.
   bool takes_pixels = false;
   /// Where to save the engine, if anywhere. It is checked before the long work.
   std::filesystem::path output;

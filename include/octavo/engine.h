@@ -20,6 +20,8 @@ struct LoadOptions {
   /// CPU threads; 0 takes all that the process may use.
   int threads = 0;
   Log log;
+  /// Ignores the GPU code that an engine holds, and compiles its kernels afresh.
+  bool recompile = false;
 };
 
 /// The time that one step of the plan takes alone.
@@ -90,6 +92,9 @@ class OCTAVO_API Engine {
 
   /// Runs and waits. The outputs are on the GPU if an input is.
   Tensors run(const Tensors& inputs) const;
+  /// Returns once the inputs have been read; the function that it gives waits for the outputs, which are on the host.
+  /// On a GPU, starting the next batch before that overlaps copies with compute.
+  std::function<Tensors()> start(const Tensors& inputs) const;
   /// Says so if a host input lies far from the range that it had in calibration; otherwise empty.
   std::string range_warning(const Tensors& given) const;
   Context context() const { return Context(state_); }

@@ -4,9 +4,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from . import _batches
 from ._native import Error
 
+PLAIN_TYPES = frozenset(map(np.dtype, ("float32", "int64", "int32", "uint8")))
 DLPACK_CUDA = 2
 LEGACY_DEFAULT_STREAM = 1
 
@@ -25,6 +28,16 @@ def dense(name: str, value: Any) -> Any:
         return _batches.to_numpy(value)
     except (TypeError, ValueError) as error:
         raise Error(f"input '{name}' is not an array of numbers: {error}") from error
+
+
+def are_ready(names: set[str], given: Any) -> bool:
+    """Whether the inputs need none of the work below, which would be most of a small model's time."""
+    if type(given) is not dict or given.keys() != names:
+        return False
+    for value in given.values():
+        if type(value) is not np.ndarray or not value.flags.carray or value.dtype not in PLAIN_TYPES:
+            return False
+    return True
 
 
 def by_name(names: Sequence[str], given: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -60,6 +60,7 @@ class Engine:
         self.outputs = tuple(map(_describe, native.outputs()))
         self._has_run = False
         self._input_names = [info.name for info in self.inputs]
+        self._input_set = set(self._input_names)
 
     @property
     def device(self) -> str:
@@ -89,12 +90,27 @@ class Engine:
 
     def run(self, inputs: Any) -> dict[str, Any]:
         """Takes a dict by name, or the one input. Outputs are NumPy arrays, or stay on the GPU if an input is there."""
+        if self._has_run and _arrays.are_ready(self._input_set, inputs):
+            return self._native.run(inputs)
+        arrays = self._checked(inputs)
+        return _arrays.like_inputs(self._native.run(_arrays.on_default_stream(arrays)), arrays)
+
+    def map(self, batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
+        """Runs batches from host memory, in order. On a GPU it copies each while the one before is computed."""
+        waiting: list[Callable[[], dict[str, Any]]] = []
+        for batch in batches:
+            waiting.append(self._native.start(self._checked(batch)))
+            if len(waiting) > 1:
+                yield waiting.pop(0)()
+        yield from (finish() for finish in waiting)
+
+    def _checked(self, inputs: Any) -> dict[str, Any]:
         arrays = _arrays.by_name(self._input_names, inputs)
         if not self._has_run:
             self._has_run = True
             if warning := self._native.range_warning(arrays):
-                warnings.warn(warning, stacklevel=2)
-        return _arrays.like_inputs(self._native.run(_arrays.on_default_stream(arrays)), arrays)
+                warnings.warn(warning, stacklevel=3)
+        return arrays
 
     def context(self) -> Context:
         return Context(self._native.context())
@@ -123,19 +139,23 @@ class Engine:
         return f"<octavo.Engine {self.report['precision']} on {self.device}>"
 
 
-def with_device(options: Options, device: object, threads: int | None) -> Options:
+def with_device(options: Options, device: object, threads: int | None, recompile: bool = False) -> Options:
     if device is not None:
         options.set_device(str(device))
-    options.threads = threads or 0
+    options.threads, options.recompile = threads or 0, recompile
     options.log = logging.getLogger("octavo").info
     return options
 
 
-def load(path: Path, device: str | None = None, threads: int | None = None) -> Engine:
-    """Opens an engine file, by default on the GPU if one is usable."""
-    return Engine(_native.load(path, with_device(_native.LoadOptions(), device, threads)), device, threads)
+def load(path: Path, device: str | None = None, threads: int | None = None, *, recompile: bool = False) -> Engine:
+    """Opens an engine file, by default on the GPU if one is usable. `recompile` ignores the GPU code in it."""
+    return Engine(_native.load(path, with_device(_native.LoadOptions(), device, threads, recompile)), device, threads)
 
 
-def deserialize(data: bytes, device: str | None = None, threads: int | None = None) -> Engine:
+def deserialize(
+    data: bytes, device: str | None = None, threads: int | None = None, *, recompile: bool = False
+) -> Engine:
     """The same, from the bytes of an engine file."""
-    return Engine(_native.deserialize(data, with_device(_native.LoadOptions(), device, threads)), device, threads)
+    return Engine(
+        _native.deserialize(data, with_device(_native.LoadOptions(), device, threads, recompile)), device, threads
+    )

@@ -1,5 +1,7 @@
 #include "base/files.h"
 
+#include "base/system.h"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,7 +53,10 @@ std::string read_file(const fs::path& path, std::uint64_t offset, std::uint64_t 
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a regular file", path.string());
   const auto size = static_cast<std::uint64_t>(status.st_size);
   if (offset >= size) return {};
-  std::string bytes(std::min(limit, size - offset), '\0');
+  std::string bytes;
+  bytes.reserve(std::min(limit, size - offset));
+  prefer_huge_pages(bytes.data(), bytes.capacity());
+  bytes.resize(std::min(limit, size - offset));
   if (fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
       std::fread(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) {
     fail_to("read", path);

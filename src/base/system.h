@@ -15,6 +15,8 @@ int usable_cores();
 std::string processor_name();
 int process_id();
 std::size_t peak_resident_bytes();
+/// Advice for memory that has not been written yet.
+void prefer_huge_pages(void* memory, std::size_t bytes);
 
 /// Whether the whole text fits a pattern with the shell's `*`, `?` and `[]`.
 bool matches_wildcards(const std::string& text, const std::string& pattern);

@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include "base/system.h"
+
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -40,6 +42,7 @@ std::string Device::name() const { return is_cuda() ? fmt::format("cuda:{}", ind
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
   data_ = ::operator new(bytes() + kSlackBytes, kAlignment);
+  prefer_huge_pages(data_, bytes());
   owner_.reset(data_, [](void* data) { ::operator delete(data, kAlignment); });
 }
 

@@ -88,7 +88,8 @@ class ThreadPool::Crew {
     }
   }
 
-  // A worker starts on the same part of every job, which keeps a layer's pixels in the cache of the core that made them.
+  // A worker starts on the same part of every job, which keeps a layer's pixels in the cache of the core that made
+  // them.
   void work(int worker) {
     for (std::size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(worker + i) % shares_.size()];

@@ -128,8 +128,8 @@ void compile_kernels(EngineFile& file, const std::vector<cuda::Target>& targets)
 }
 
 std::string page_for(const fs::path& path, const EngineFile& file, onnx::ModelProto float_model,
-                const std::vector<quantize::Run>& runs, const std::shared_ptr<plan::Backend>& backend,
-                const BuildOptions& options) {
+                     const std::vector<quantize::Run>& runs, const std::shared_ptr<plan::Backend>& backend,
+                     const BuildOptions& options) {
   EngineFile reference;
   reference.model = std::move(float_model);
   comparing::Comparison comparison(reference, file, backend);
@@ -143,7 +143,8 @@ std::vector<cuda::Target> targets_for(const BuildOptions& options, Device device
   std::vector<cuda::Target> targets;
   for (const std::string& name : options.targets) targets.push_back(cuda::Target::named(name));
   if (!targets.empty() && !cuda::problem_with_compiler().empty()) fail("{}", cuda::problem_with_compiler());
-  if (options.tune && !device.is_cuda()) fail("tuning times GPU kernels, but the build runs on the CPU; build on the GPU, or leave --tune out");
+  if (options.tune && !device.is_cuda())
+    fail("tuning times GPU kernels, but the build runs on the CPU; build on the GPU, or leave --tune out");
   if (device.is_cuda()) targets.push_back(cuda::Target::of_device(device.index));
   return targets;
 }
@@ -203,10 +204,13 @@ Engine build(const fs::path& path, const BuildOptions& options) {
                             float_reasons);
     warn_of_retreat(file.report);
   }
-  const std::string page = options.html.empty() ? "" : page_for(path, file, std::move(float_model), calibration.kept(), backend, options);
+  const std::string page =
+      options.html.empty() ? "" : page_for(path, file, std::move(float_model), calibration.kept(), backend, options);
   if (options.takes_pixels) take_pixels(file, options.preprocess);
-  if (options.tune) engine::tune(file, random_inputs(engine::for_brief_use(file.model, backend, file), {}, {}, 0), device.index);
-  if (!targets.empty() && file.usual_shapes.size() == model::inputs_of(file.model).size()) compile_kernels(file, targets);
+  if (options.tune)
+    engine::tune(file, random_inputs(engine::for_brief_use(file.model, backend, file), {}, {}, 0), device.index);
+  if (!targets.empty() && file.usual_shapes.size() == model::inputs_of(file.model).size())
+    compile_kernels(file, targets);
   if (!options.output.empty()) write_file(options.output, engine::serialize(file));
   if (!options.html.empty()) write_file(options.html, page);
   if (device.is_cuda()) backend = engine::make_backend(device, options.threads, file.kernels);

@@ -16,8 +16,15 @@ class LoadedPlan final : public plan::LoadedPlan {
  public:
   LoadedPlan(const plan::Plan& plan, const Kernels& kernels, ThreadPool& pool)
       : plan(plan), kernels(kernels), pool(pool), filters(plan.steps.size()) {
-    pool.for_each(std::ssize(filters), [&](int64_t i, int) {
+    // In one block and in order, so that reading ahead runs on into the next layer.
+    std::vector<int64_t> offsets = {0};
+    for (int i = 0; i < count_of(filters); ++i) {
       if (const auto& conv = plan.steps[i].conv) filters[i] = std::make_unique<PackedFilters>(kernels, *conv);
+      offsets.push_back(offsets.back() + (filters[i] ? filters[i]->bytes() : 0));
+    }
+    weights = host_block(offsets.back());
+    pool.for_each(std::ssize(filters), [&](int64_t i, int) {
+      if (const auto& conv = plan.steps[i].conv) filters[i]->fill(*conv, weights.data<char>() + offsets[i]);
     });
   }
 
@@ -28,6 +35,7 @@ class LoadedPlan final : public plan::LoadedPlan {
   const Kernels& kernels;
   ThreadPool& pool;
   std::vector<std::unique_ptr<PackedFilters>> filters;  // by step
+  Tensor weights;
 };
 
 class Runner final : public plan::Runner {
@@ -42,8 +50,9 @@ class Runner final : public plan::Runner {
     for (int i = 0; i < count_of(plan.steps); ++i) {
       const plan::Step& step = plan.steps[i];
       if (binding(product(step.rows) * step.lanes) == 0) continue;
-      auto operation = step.conv ? make_convolution(loaded.kernels, step, binding, *loaded.filters[i], loaded.pool.size())
-                                 : make_loop(loaded.kernels, step, binding);
+      auto operation = step.conv
+                           ? make_convolution(loaded.kernels, step, binding, *loaded.filters[i], loaded.pool.size())
+                           : make_loop(loaded.kernels, step, binding);
       workspace_bytes = std::max(workspace_bytes, operation->workspace_bytes());
       (step.is_setup ? setup_ : steps_).push_back({step, binding(step.multiply_adds()), std::move(operation)});
     }

@@ -28,11 +28,14 @@ BlockProgram::BlockProgram(const Kernels& kernels, const plan::Step& step, const
                            const plan::Binding& binding, BlockShape shape, Workspace& workspace)
     : kernels_(kernels),
       shape_(shape),
+      row_axes_(count_of(step.rows)),
       store_(kernels.store(step.store.dtype)),
       offsets_memory_(workspace.take(int64_t{2} * shape.rows * sizeof(int))) {
   for (const int64_t size : binding(step.rows)) extents_.push_back(static_cast<int>(size));
   if (&program != &step.body) {
     for (const int64_t size : binding(step.window)) extents_.push_back(static_cast<int>(size));
+    if (const int64_t window = element_count(binding(step.window)); window > 0 && window <= kLaneUnit)
+      window_ = static_cast<int>(window);
   }
   destination_ = walk_of(step.store, step, binding);
 
@@ -89,12 +92,14 @@ void BlockProgram::chain_lines() {
     const Line& inner = lines_[first];
     if (!inner.varies.by_row || !inner.varies.by_lane) continue;
     if (line.op == Op::Fma && inner.op == Op::Cast && lines_[inner.arguments[0]].type == DType::Int32) {
-      line.function = kernels_.scaled(Op::Fma);
+      line.function = kernels_.scaled;
       line.arguments[0] = inner.arguments[0];
-    } else if (readers[first] == 1 && line.arguments.size() == 1 && inner.function == kernels_.scaled(Op::Fma) && kernels_.scaled(line.op) != nullptr) {
-      line.function = kernels_.scaled(line.op);
-      line.arguments = inner.arguments;
-    } else if (readers[first] == 1 && inner.arguments.size() == 2 && kernels_.chain(inner.op, line.op) != nullptr) {
+    } else if (const Line& last = lines_[line.arguments.back()];
+               last.varies.by_row && !last.varies.by_lane && kernels_.by_row(line.op) != nullptr) {
+      line.function = kernels_.by_row(line.op);
+      line.takes_row_values = true;
+    } else if (readers[first] == 1 && inner.arguments.size() == 2 && !inner.takes_row_values &&
+               kernels_.chain(inner.op, line.op) != nullptr) {
       line.function = kernels_.chain(inner.op, line.op);
       line.arguments = {inner.arguments[0], inner.arguments[1], line.arguments[1]};
     }
@@ -131,7 +136,8 @@ void BlockProgram::place_lines(Workspace& workspace) {
     }
     for (const int argument : line.arguments) {
       Line& source = lines_[argument];
-      if ((line.varies.by_lane || is_row_reduction(line.op)) && line.op != Op::Load) needs_spreading(source);
+      if ((line.varies.by_lane || is_row_reduction(line.op)) && line.op != Op::Load && !line.takes_row_values)
+        needs_spreading(source);
       if (is_full(source) && last_reader.contains(argument) && last_reader[argument] == i &&
           last_reader.erase(argument) > 0)
         vacant[size_of(source.type)].push_back(source.memory);
@@ -147,18 +153,24 @@ BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan:
                    binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype;
   for (int64_t axis = count_of(strides) - 1, rows = 1; axis >= 0; rows *= extents_[axis--])
     is_direct &= extents_[axis] == 1 || strides[axis] == strides.back() * rows;
+  std::array<int, kLaneUnit> in_window = {};
+  for (int tap = 0; tap < window_ && window_ > 1; ++tap) {
+    for (int axis = count_of(extents_) - 1, rest = tap; axis >= row_axes_; rest /= extents_[axis--])
+      in_window[tap] += static_cast<int>(rest % extents_[axis] * strides[axis]);
+  }
   return {access.buffer,
           size_of(access.dtype),
           binding(access.offset),
           shape_.lanes > 1 ? all[step.lane_axis()] : 0,
           {strides.begin(), strides.end()},
+          in_window,
           is_direct ? static_cast<int>(strides.back()) : 0};
 }
 
 std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(const plan::Step& step) const {
   const Line& last = lines_.back();
-  if (last.op != (step.store.dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8) || !is_byte(step.store.dtype) || destination_.lane_stride != 1 ||
-      lines_[last.arguments[0]].type != DType::Float32)
+  if (last.op != (step.store.dtype == DType::Int8 ? Op::ToInt8 : Op::ToUInt8) || !is_byte(step.store.dtype) ||
+      destination_.lane_stride != 1 || lines_[last.arguments[0]].type != DType::Float32)
     return std::nullopt;
 
   Requantization found;
@@ -167,7 +179,9 @@ std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(c
   // Steps into a line whose further arguments are the same for all rows, and notes those.
   const auto take = [&](Op op, std::initializer_list<int*> others) {
     const std::vector<int>& arguments = lines_[at].arguments;
-    if (lines_[at].op != op || std::any_of(arguments.begin() + 1, arguments.end(), [&](int i) { return lines_[i].varies.by_row; })) return false;
+    if (lines_[at].op != op ||
+        std::any_of(arguments.begin() + 1, arguments.end(), [&](int i) { return lines_[i].varies.by_row; }))
+      return false;
     for (int i = 0; int* other : others) *other = arguments[++i];
     at = arguments[0];
     return true;
@@ -193,13 +207,41 @@ std::optional<BlockProgram::Requantization> BlockProgram::match_requantization(c
     }
   }
   if (!take(Op::Fma, {&found.scale, &found.bias})) take(Op::Mul, {&found.scale});
-  if (step.conv && lines_[at].op == Op::Cast && argument(0).op == Op::Accumulator) at = lines_[at].arguments[0];
   found.values = at;
-  return lines_[at].varies.by_row && lines_[at].varies.by_lane ? std::optional(found) : std::nullopt;
+  Requantization from_sums = found;
+  if (const Op op = lines_[at].op; take(Op::CoarseSilu, {}) || (found.residual < 0 && take(Op::CoarseGelu, {}))) {
+    from_sums.activation = op;
+    if (!take(Op::Fma, {&from_sums.inner_scale, &from_sums.inner_bias})) take(Op::Mul, {&from_sums.inner_scale});
+  }
+  if (step.conv && lines_[at].op == Op::Cast && argument(0).op == Op::Accumulator) {
+    found = from_sums;
+    found.values = lines_[at].arguments[0];
+  }
+  const plan::Variation varies = lines_[found.values].varies;
+  return varies.by_row && varies.by_lane ? std::optional(found) : std::nullopt;
 }
 
 void BlockProgram::fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const {
-  const int inner = count_of(extents_) - 1;
+  if (window_ == 1 || first_row % window_ != 0 || rows % window_ != 0)
+    return walk_axes(walk, count_of(extents_), first_row, rows, offsets);
+  // Each window's start, at the end of the array, is read before the windows reach it.
+  const int windows = rows / window_;
+  walk_axes(walk, row_axes_, first_row / window_, windows, offsets + rows - windows);
+  const std::array<int, kLaneUnit> in_window = walk.in_window;
+  for (int64_t i = 0, window = window_; i < windows; ++i) {
+    const int start = offsets[rows - windows + i];
+    int* const to = offsets + i * window;
+    if (i * window + kLaneUnit <= rows - windows + i) {
+#pragma omp simd
+      for (int64_t tap = 0; tap < kLaneUnit; ++tap) to[tap] = start + in_window[tap];
+    } else {
+      for (int64_t tap = 0; tap < window; ++tap) to[tap] = start + in_window[tap];
+    }
+  }
+}
+
+void BlockProgram::walk_axes(const Walk& walk, int axes, int64_t first_row, int rows, int* offsets) const {
+  const int inner = axes - 1;
   if (inner < 0) offsets[0] = 0;
   // Runs along the innermost axis. The next one out is stepped too, since windows make runs short.
   for (int done = 0; done < rows && inner >= 0;) {
@@ -271,7 +313,7 @@ Addresses BlockProgram::locate(const Cursor& at, int64_t first_row, int rows) co
 }
 
 void BlockProgram::run(const Line& line, const Cursor& at, const Block& block) const {
-  const auto [by_row, by_lane] = line.varies;
+  const bool by_row = line.varies.by_row, by_lane = line.varies.by_lane;
   const int64_t first_row = block.first_row;
   const int rows = block.rows;
   const Rows result = values_of(line, at, block, false);
@@ -280,7 +322,7 @@ void BlockProgram::run(const Line& line, const Cursor& at, const Block& block) c
   if (is_arithmetic(line.op)) {
     std::array<Rows, 3> arguments{};
     std::ranges::transform(line.arguments, arguments.begin(),
-                           [&](int i) { return values_of(lines_[i], at, block, line.varies.by_lane); });
+                           [&](int i) { return values_of(lines_[i], at, block, by_lane && !line.takes_row_values); });
     line.function(result, arguments.data(), by_lane ? rows : 1, length);
     if (line.op == Op::Require && !holds(lines_[line.arguments[0]], at, block)) ir::raise_fault(line.fault);
   } else if (is_row_reduction(line.op)) {
@@ -343,19 +385,24 @@ void BlockProgram::requantize(const Requantization& lines, const Cursor& at, con
   };
   int* const residual_offsets = reinterpret_cast<int*>(at.workspace + offsets_memory_) + shape_.rows;
   const Line& values = lines_[lines.values];
-  kernels_.requantize({values_of(values, at, block, true), values.type == DType::Int32, floats(lines.scale), floats(lines.bias),
-                       floats(lines.residual_scale), floats(lines.low), floats(lines.high), lines.offset,
-                       lines.residual < 0 ? Addresses{} : addresses(lines_[lines.residual].walk, at, block.first_row, block.rows, residual_offsets),
-                       destination(at, block.first_row, block.rows), lines.signed_residual, lines_.back().op == Op::ToInt8},
-                      block.rows, at.lanes);
+  kernels_.requantize(
+      {values_of(values, at, block, true), values.type == DType::Int32, lines.activation, floats(lines.inner_scale),
+       floats(lines.inner_bias), floats(lines.scale), floats(lines.bias), floats(lines.residual_scale),
+       floats(lines.low), floats(lines.high), lines.offset,
+       lines.residual < 0 ? Addresses{}
+                          : addresses(lines_[lines.residual].walk, at, block.first_row, block.rows, residual_offsets),
+       destination(at, block.first_row, block.rows), lines.signed_residual, lines_.back().op == Op::ToInt8},
+      block.rows, at.lanes);
 }
 
 void BlockProgram::store(const Cursor& at, int64_t first_row, int rows, Rows sums) const {
   const auto sum = std::ranges::find(lines_, Op::Accumulator, &Line::op);
   const Line& last = lines_.back();
-  const bool in_place = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 && last.varies.by_row && last.varies.by_lane;
+  const bool in_place = destination_.direct_pitch != 0 && last.op != Op::Accumulator && last.walk.direct_pitch == 0 &&
+                        last.varies.by_row && last.varies.by_lane;
   for (int done = 0; done < rows; done += shape_.rows) {
-    const Block block{first_row + done, std::min(shape_.rows, rows - done), sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type), in_place};
+    const Block block{first_row + done, std::min(shape_.rows, rows - done),
+                      sum == lines_.end() ? Rows{} : advanced(sums, done, sum->type), in_place};
     if (requantization_) {
       requantize(*requantization_, at, block);
     } else if (const Rows result = run_block(at, block); !in_place) {

@@ -56,6 +56,7 @@ class BlockProgram {
     int element_bytes = 0;
     int64_t offset = 0, lane_stride = 0;
     std::vector<int> strides;
+    std::array<int, kLaneUnit> in_window = {};  // the offsets within a short window
     int direct_pitch =
         0;  // if not 0, arithmetic can work on the tensor in place: whole vectors of its own type, evenly spaced
   };
@@ -76,6 +77,7 @@ class BlockProgram {
     BlockFunction function = nullptr;
     Transfer load = nullptr;
     Walk walk;
+    bool takes_row_values = false;  // its second argument is not spread
     int fault = 0;
     int64_t memory = 0;
     int64_t spread_memory = -1;  // a value per row, repeated along the lanes
@@ -83,7 +85,9 @@ class BlockProgram {
 
   // The lines that feed a Requantize; -1 for those that it lacks.
   struct Requantization {
-    int values = -1, scale = -1, bias = -1, residual = -1, residual_scale = -1, low = -1, high = -1;
+    ir::Op activation = ir::Op::Literal;
+    int values = -1, inner_scale = -1, inner_bias = -1, scale = -1, bias = -1, residual = -1, residual_scale = -1,
+        low = -1, high = -1;
     int offset = 0;
     bool signed_residual = false;
   };
@@ -95,6 +99,7 @@ class BlockProgram {
   Addresses source_of(const Line& load, const Cursor& at, const Block& block) const;
   Walk walk_of(const plan::Access& access, const plan::Step& step, const plan::Binding& binding) const;
   std::optional<Requantization> match_requantization(const plan::Step& step) const;
+  void walk_axes(const Walk& walk, int axes, int64_t first_row, int rows, int* offsets) const;
   void fill_offsets(const Walk& walk, int64_t first_row, int rows, int* offsets) const;
   Addresses addresses(const Walk& walk, const Cursor& at, int64_t first_row, int rows, int* offsets) const;
   Rows values_of(const Line& line, const Cursor& at, const Block& block, bool along_lanes) const;
@@ -106,7 +111,8 @@ class BlockProgram {
 
   const Kernels& kernels_;
   BlockShape shape_;
-  std::vector<int> extents_;  // of the axes that rows run over
+  std::vector<int> extents_;   // of the axes that rows run over
+  int window_ = 1, row_axes_;  // the window, if it is short, and the axes before it
   std::vector<Line> lines_;
   std::vector<int> per_block_;  // the lines that each block must run
   Walk destination_;

@@ -27,10 +27,12 @@ struct OverBlock;
 template <class Result, class... Arguments, Result (*kFunction)(Arguments...)>
 struct OverBlock<kFunction> {
   static void over_row(Result* __restrict result, int lanes, const Arguments*... arguments) {
-    for (Lane first = 0; first < lanes; first += kLaneUnit) {
+    // With no test before the first trip, GCC loads the function's constants once for all rows.
+    Lane first = 0;
+    do {
 #pragma omp simd
       for (Lane lane = 0; lane < kLaneUnit; ++lane) result[first + lane] = kFunction(arguments[first + lane]...);
-    }
+    } while ((first += kLaneUnit) < lanes);
   }
 
   template <std::size_t... kAt>
@@ -81,18 +83,26 @@ BlockFunction find_chain(ir::Op inner, ir::Op outer) {
   });
 }
 
-template <float (*kActivation)(float)>
-[[gnu::always_inline]] inline float activated(int sum, float scale, float bias) {
-  return kActivation(scalar::fma(static_cast<float>(sum), scale, bias));
+[[gnu::always_inline]] inline float scaled(int x, float scale, float bias) {
+  return scalar::fma(static_cast<float>(x), scale, bias);
 }
 
-BlockFunction find_scaled(ir::Op activation) {
-  switch (activation) {
-    case ir::Op::Fma: return OverBlock<activated<scalar::cast<float, float>>>::run;
-    case ir::Op::CoarseSilu: return OverBlock<activated<scalar::coarse_silu<float>>>::run;
-    case ir::Op::CoarseGelu: return OverBlock<activated<scalar::coarse_gelu<float>>>::run;
-    default: return nullptr;
+template <Binary kFunction>
+void with_row_values(Rows result, const Rows* arguments, int rows, int lanes) {
+  const Rows left = arguments[0], right = arguments[1];
+  for (int row = 0; row < rows; ++row) {
+    float* __restrict const to = row_of<float>(result, row);
+    const float *const from = row_of<float>(left, row), value = *row_of<float>(right, row);
+    for (Lane first = 0; first < lanes; first += kLaneUnit) {
+#pragma omp simd
+      for (Lane lane = 0; lane < kLaneUnit; ++lane) to[first + lane] = kFunction(from[first + lane], value);
+    }
   }
+}
+
+BlockFunction find_by_row(ir::Op op) {
+  if (op == ir::Op::Div) return with_row_values<scalar::div<float>>;
+  return visit_binary(op, []<Binary kFunction>() -> BlockFunction { return with_row_values<kFunction>; });
 }
 
 template <class T, T (*kCombine)(T, T)>
@@ -180,6 +190,7 @@ void convert_lanes(To* to, const From* from, Lane lanes) {
   Lane first = 0;
   if constexpr (sizeof(To) != 2 && sizeof(From) != 2) {
     for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
+    if (first < lanes && first > 0) return convert_unit(to + lanes - kLaneUnit, from + lanes - kLaneUnit);
   }
   if constexpr (std::is_same_v<To, From>) {
     if (first + kLaneUnit / 2 <= lanes) {
@@ -250,7 +261,9 @@ void max_pool_of(const Addresses& result, const Addresses& tensor, int rows, int
 }
 
 void max_pool(DType stored, const Addresses& result, const Addresses& tensor, int rows, int window, int lanes) {
-  (stored == DType::Float32 ? max_pool_of<float> : stored == DType::Int8 ? max_pool_of<std::int8_t> : max_pool_of<std::uint8_t>)(result, tensor, rows, window, lanes);
+  (stored == DType::Float32 ? max_pool_of<float>
+   : stored == DType::Int8  ? max_pool_of<std::int8_t>
+                            : max_pool_of<std::uint8_t>)(result, tensor, rows, window, lanes);
 }
 
 // Bin 0 takes every zero after a ReLU. Listing the other bins first spares a branch that nothing could predict.

@@ -22,7 +22,8 @@ std::vector<const Kernels*> usable_kernels() {
   __get_cpuid_count(7, 0, &unused, &unused, &unused, &tiles);
   // Linux gives a process the tile registers only if it asks.
   constexpr int kAmxInt8 = 1 << 25, kRequestPermission = 0x1023, kTileData = 18;
-  if (vnni && (tiles & kAmxInt8) != 0 && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) usable.push_back(&kAmx);
+  if (vnni && (tiles & kAmxInt8) != 0 && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0)
+    usable.push_back(&kAmx);
   if (vnni) usable.push_back(&kAvx512Vnni);
   if (avx512) usable.push_back(&kAvx512);
   if (avx2 && (more & bit_AVXVNNI) != 0) usable.push_back(&kAvxVnni);

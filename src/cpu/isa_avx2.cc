@@ -13,10 +13,20 @@ struct Int16 {
   static Vector load(const char* from) { return _mm256_loadu_si256(reinterpret_cast<const Vector*>(from)); }
   static void store(char* to, Vector vector) { _mm256_storeu_si256(reinterpret_cast<Vector*>(to), vector); }
   static Vector broadcast(const char* from) { return _mm256_broadcastd_epi32(_mm_loadu_si32(from)); }
+  static Vector widen(const char* from, char flip) {
+    return _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)) ^ _mm_set1_epi8(flip));
+  }
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     // In assembly, because GCC would schedule all twelve products first and spill the sums.
     Vector product;
     asm("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(x), "x"(weights));
+    return sum;
+  }
+};
+
+struct Vnni16 : Int16 {
+  static Vector multiply_add(Vector x, Vector weights, Vector sum) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
     return sum;
   }
 };
@@ -44,14 +54,15 @@ struct Fp32 {
     return _mm256_cvtepi32_ps(std::is_signed_v<Byte> ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
   }
   static void to_bytes(char* to, Vector x, int offset) {
-    const __m256i low = _mm256_shuffle_epi8(_mm256_add_epi32(_mm256_cvtps_epi32(x), _mm256_set1_epi32(offset)), _mm256_set1_epi32(0x0C080400));
+    const __m256i low = _mm256_shuffle_epi8(_mm256_add_epi32(_mm256_cvtps_epi32(x), _mm256_set1_epi32(offset)),
+                                            _mm256_set1_epi32(0x0C080400));
     _mm_storeu_si64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
   }
 };
 
 }  // namespace
 
-constinit const Kernels kAvx2 = kernels_of<Int16, Fp32>("avx2");
-constinit const Kernels kAvxVnni = kernels_of<Vnni, Fp32>("avx-vnni");
+constinit const Kernels kAvx2 = kernels_of<Int16, Int16, Fp32>("avx2");
+constinit const Kernels kAvxVnni = kernels_of<Vnni, Vnni16, Fp32>("avx-vnni");
 
 }  // namespace octavo::cpu

@@ -19,7 +19,7 @@ struct Fp32 : PlainFloats<4> {
 
 }  // namespace
 
-constinit const Kernels kNeonDot = kernels_of<Dot, Fp32>("neon-dot");
+constinit const Kernels kNeonDot = kernels_of<Dot, void, Fp32>("neon-dot");
 
 }  // namespace octavo::cpu
 #endif

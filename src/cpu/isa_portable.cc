@@ -12,6 +12,6 @@ struct Int16 : Plain<int, 2> {
 
 }  // namespace
 
-constinit const Kernels kPortable = kernels_of<Int16, PlainFloats<2>>("portable");
+constinit const Kernels kPortable = kernels_of<Int16, void, PlainFloats<2>>("portable");
 
 }  // namespace octavo::cpu

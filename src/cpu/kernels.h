@@ -80,7 +80,10 @@ using Fold = void (*)(Rows partials, int way, int ways, Rows terms, int count, i
 struct Requantize {
   Rows values;
   bool are_sums;  ///< and not floats
-  const float *scale, *bias, *residual_scale, *low, *high;
+  /// If not Op::Literal, value = activation(sum * inner_scale + inner_bias). It is CoarseSilu, or with no residual
+  /// CoarseGelu.
+  ir::Op activation;
+  const float *inner_scale, *inner_bias, *scale, *bias, *residual_scale, *low, *high;
   int offset;
   Addresses residual;  ///< with a null base if there is none
   Addresses result;
@@ -95,16 +98,30 @@ struct Pixels {
   int flip;  ///< 128 for bytes that must change from signed to unsigned, or back
 };
 
+/// Winograd's F(4x4, 3x3) in integers: see winograd.cc. Position p of a transformed tile lies p * `pitch` bytes on.
+struct Transforms {
+  static constexpr int kOutputs = 4, kSide = 6, kPositions = kSide * kSide;
+  /// From the bytes of a tile's pixels, made signed by `flip`, to 16 bits.
+  void (*pixels)(char* to, int pitch, const char* const* pixels, int channels, int flip);
+  /// From the positions' sums to the tile's, plus `offsets`. `lines` has one row for each of its lines.
+  void (*sums)(Rows lines, int pixel_pitch, const char* from, int pitch, const int* offsets, int lanes);
+  /// What multiplies the positions; with no `tile` if that would not pay.
+  Gemm gemm;
+};
+
 struct Kernels {
   const char* name;
   Gemm int8, fp32;
   /// Here each column reads its own element of a row. A segment is one tap, and a step takes as many as fill it.
   Gemm depthwise_int8, depthwise_fp32;
+  Transforms winograd;
   BlockFunction (*function)(ir::Op op, DType result, DType operand);
   /// outer(inner(a, b), c) on floats, in one pass; null unless both are Add, Sub, Mul, Min or Max.
   BlockFunction (*chain)(ir::Op inner, ir::Op outer);
-  /// activation(fma(float(a), b, c)) for integers a; null if there is no such function. Op::Fma is no activation.
-  BlockFunction (*scaled)(ir::Op activation);
+  /// The same for `op`(a, b) where b has one value for each row; it may also be Div.
+  BlockFunction (*by_row)(ir::Op op);
+  /// fma(float(a), b, c) for integers a.
+  BlockFunction scaled;
   /// Each row of the result gets the greatest of `window` consecutive rows of the tensor. Both have adjacent lanes.
   void (*max_pool)(DType stored, const Addresses& result, const Addresses& tensor, int rows, int window, int lanes);
   Fold (*fold)(ir::Op combine, DType type);

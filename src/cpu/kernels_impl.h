@@ -3,83 +3,116 @@
 #pragma once
 
 #include "cpu/tiles_impl.h"
+#include "cpu/winograd_impl.h"
 
 namespace octavo::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs its own copy
 
-/// `kVectors` adjacent vectors of every row, from the lane `first` on. Only the last may have a `count` of fewer lanes.
-template <class Floats, bool kFromSums, class Residual, int kVectors>
-[[gnu::always_inline]] inline void requantize_lanes(const Requantize& job, int rows, Lane first, Lane count = Floats::kColumns) {
+enum class Source : std::uint8_t { Floats, Sums, Silu, Gelu };
+
+template <class Floats, Source kSource>
+[[gnu::always_inline]] inline typename Floats::Vector activated(typename Floats::Vector x) {
+  float lanes[Floats::kColumns];
+  Floats::store(reinterpret_cast<char*>(lanes), x);
+#pragma omp simd
+  for (int i = 0; i < Floats::kColumns; ++i)
+    lanes[i] = kSource == Source::Silu ? scalar::coarse_silu(lanes[i]) : scalar::coarse_gelu(lanes[i]);
+  return Floats::load(reinterpret_cast<char*>(lanes));
+}
+
+/// `kWhole` adjacent vectors of every row, from the lane `first` on. With none, it is `count` lanes of one.
+template <class Floats, Source kSource, class Residual, int kWhole>
+[[gnu::noinline]] void requantize_lanes(const Requantize& given, int rows, Lane first, Lane count) {
   using Vector = typename Floats::Vector;
-  constexpr Lane kColumns = Floats::kColumns;
+  constexpr Lane kColumns = Floats::kColumns, kVectors = kWhole > 0 ? kWhole : 1;
+  const Requantize job = given;
   const auto lowest = static_cast<float>((job.signed_result ? -128 : 0) - job.offset);
-  const auto at_least = [](Vector x, Vector bound) { return x > bound ? x : bound; };
-  const auto at_most = [](Vector x, Vector bound) { return x < bound ? x : bound; };
-  Vector scale[kVectors], bias[kVectors], residual_scale[kVectors], low[kVectors], high[kVectors];
+  const auto between = [](Vector x, Vector low, Vector high) { return x = x > low ? x : low, x < high ? x : high; };
+  const auto copy_part = [&](char* to, const char* from) {
+    count == kColumns / 2 ? std::memcpy(to, from, kColumns / 2) : std::memcpy(to, from, count);
+  };
+  Vector inner_scale[kVectors], inner_bias[kVectors], scale[kVectors], bias[kVectors], residual_scale[kVectors],
+      low[kVectors], high[kVectors];
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
-    const auto lanes_of = [&](const float* values, float otherwise) {
-      return values != nullptr ? Floats::load(reinterpret_cast<const char*>(values + first + v * kColumns)) : Vector{} + otherwise;
+    const auto lanes_of = [&](const float* values, float otherwise) __attribute__((always_inline)) {
+      return values != nullptr ? Floats::load(reinterpret_cast<const char*>(values + first + v * kColumns))
+                               : Vector{} + otherwise;
     };
-    const auto within_byte = [&](Vector x) { return at_most(at_least(x, Vector{} + lowest), Vector{} + (lowest + 255)); };
+    inner_scale[v] = lanes_of(job.inner_scale, 1);
+    inner_bias[v] = lanes_of(job.inner_bias, 0);
     scale[v] = lanes_of(job.scale, 1);
     bias[v] = lanes_of(job.bias, 0);
     residual_scale[v] = lanes_of(job.residual_scale, 0);
-    low[v] = within_byte(lanes_of(job.low, lowest));
-    high[v] = within_byte(lanes_of(job.high, lowest + 255));
+    low[v] = between(lanes_of(job.low, lowest), Vector{} + lowest, Vector{} + (lowest + 255));
+    high[v] = between(lanes_of(job.high, lowest + 255), Vector{} + lowest, Vector{} + (lowest + 255));
   }
   for (int row = 0; row < rows; ++row) {
     const char* const values = reinterpret_cast<const char*>(row_of<float>(job.values, row) + first);
     char* const result = static_cast<char*>(job.result.base) + job.result.row_offsets[row] + first;
-    const char* const residual = std::is_void_v<Residual> ? nullptr : static_cast<char*>(job.residual.base) + job.residual.row_offsets[row] + first;
+    const char* const residual = std::is_void_v<Residual>
+                                     ? nullptr
+                                     : static_cast<char*>(job.residual.base) + job.residual.row_offsets[row] + first;
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       char part[kColumns] = {};
-      Vector x = kFromSums ? Floats::from_sums(values + v * sizeof x) : Floats::load(values + v * sizeof x);
+      Vector x =
+          kSource == Source::Floats ? Floats::load(values + v * sizeof x) : Floats::from_sums(values + v * sizeof x);
+      if constexpr (kSource >= Source::Silu)
+        x = activated<Floats, kSource>(Floats::multiply_add(x, inner_scale[v], inner_bias[v]));
       x = Floats::multiply_add(x, scale[v], bias[v]);
       if constexpr (!std::is_void_v<Residual>) {
-        if (count < kColumns) std::memcpy(part, residual, count);
-        x = Floats::multiply_add(Floats::template from_bytes<Residual>(count < kColumns ? part : residual + v * kColumns), residual_scale[v], x);
+        if (kWhole == 0) copy_part(part, residual);
+        x = Floats::multiply_add(Floats::template from_bytes<Residual>(kWhole == 0 ? part : residual + v * kColumns),
+                                 residual_scale[v], x);
       }
-      const Vector inside = at_most(at_least(x, low[v]), high[v]);
-      Floats::to_bytes(count < kColumns ? part : result + v * kColumns, kFromSums ? inside : x == x ? inside : Vector{} - static_cast<float>(job.offset), job.offset);
-      if (count < kColumns) std::memcpy(result, part, count);
+      if constexpr (kSource == Source::Floats) x = x == x ? x : Vector{} - static_cast<float>(job.offset);
+      Floats::to_bytes(kWhole == 0 ? part : result + v * kColumns, between(x, low[v], high[v]), job.offset);
+      if (kWhole == 0) copy_part(result, part);
     }
   }
 }
 
-template <class Floats, bool kFromSums, class Residual>
-void requantize_as(const Requantize& given, int rows, int lanes) {
-  constexpr int kColumns = Floats::kColumns, kWide = Floats::kMaxVectors;
-  const Requantize job = given;
+template <class Floats, Source kSource, class Residual>
+void requantize_as(const Requantize& job, int rows, int lanes) {
+  constexpr int kColumns = Floats::kColumns, kWide = kSource < Source::Silu ? Floats::kMaxVectors : 2;
   Lane first = 0;
-  for (; first + kWide * kColumns <= lanes; first += kWide * kColumns) requantize_lanes<Floats, kFromSums, Residual, kWide>(job, rows, first);
-  for (; first + kColumns <= lanes; first += kColumns) requantize_lanes<Floats, kFromSums, Residual, 1>(job, rows, first);
-  if (lanes - first == kColumns / 2) return requantize_lanes<Floats, kFromSums, Residual, 1>(job, rows, first, kColumns / 2);
-  if (first < lanes) requantize_lanes<Floats, kFromSums, Residual, 1>(job, rows, first, lanes - first);
+  for (; first + kWide * kColumns <= lanes; first += kWide * kColumns)
+    requantize_lanes<Floats, kSource, Residual, kWide>(job, rows, first, 0);
+  for (; first + kColumns <= lanes; first += kColumns)
+    requantize_lanes<Floats, kSource, Residual, 1>(job, rows, first, 0);
+  if (first < lanes) requantize_lanes<Floats, kSource, Residual, 0>(job, rows, first, lanes - first);
 }
 
-template <class Floats, bool kFromSums>
+template <class Floats, Source kSource>
 void requantize_from(const Requantize& job, int rows, int lanes) {
-  if (job.residual.base == nullptr) return requantize_as<Floats, kFromSums, void>(job, rows, lanes);
-  (job.signed_residual ? requantize_as<Floats, kFromSums, std::int8_t> : requantize_as<Floats, kFromSums, std::uint8_t>)(job, rows, lanes);
+  if (job.residual.base == nullptr) return requantize_as<Floats, kSource, void>(job, rows, lanes);
+  (job.signed_residual ? requantize_as<Floats, kSource, std::int8_t>
+                       : requantize_as<Floats, kSource, std::uint8_t>)(job, rows, lanes);
 }
 
 template <class Floats>
 void requantize(const Requantize& job, int rows, int lanes) {
-  (job.are_sums ? requantize_from<Floats, true> : requantize_from<Floats, false>)(job, rows, lanes);
+  if (job.activation == ir::Op::CoarseSilu) return requantize_from<Floats, Source::Silu>(job, rows, lanes);
+  if (job.activation == ir::Op::CoarseGelu) return requantize_as<Floats, Source::Gelu, void>(job, rows, lanes);
+  (job.are_sums ? requantize_from<Floats, Source::Sums> : requantize_from<Floats, Source::Floats>)(job, rows, lanes);
 }
 
-template <class Int8, class Fp32>
+/// `Int16` is void where Winograd's products would be slower than plain ones.
+template <class Int8, class Int16, class Fp32>
 constexpr Kernels kernels_of(const char* name, const Gemm& int8 = gemm_of<Int8, false>()) {
+  Transforms winograd{};
+  if constexpr (!std::is_void_v<Int16>) winograd = transforms_of<Int16>(gemm_of<Int16, false>());
   return {name,
           int8,
           gemm_of<Fp32, false>(),
           gemm_of<Int8, true>(),
           gemm_of<Fp32, true>(),
+          winograd,
           ir::find_function<BlockFunction, OverBlock>,
           find_chain,
-          find_scaled,
+          find_by_row,
+          OverBlock<scaled>::run,
           max_pool,
           find_fold,
           reduce_rows,

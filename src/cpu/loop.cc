@@ -15,10 +15,13 @@ constexpr int kPoolTaps = 512;
 bool is_pool_or_copy(const plan::Step& step) {
   const ir::Program& program = step.term ? *step.term : step.body;
   const ir::Program::Line& last = program.lines.back();
-  if (last.op != ir::Op::Load || (step.term && (step.combine != ir::Op::Max || step.body.lines.back().op != ir::Op::Accumulator))) return false;
+  if (last.op != ir::Op::Load ||
+      (step.term && (step.combine != ir::Op::Max || step.body.lines.back().op != ir::Op::Accumulator)))
+    return false;
   const plan::Access& source = step.loads[last.slot];
-  return source.dtype == step.store.dtype && (is_byte(source.dtype) || source.dtype == DType::Float32) && source.strides[step.lane_axis()] == 1 &&
-         step.store.strides[step.lane_axis()] == 1 && !step.has_row_reductions() &&
+  return source.dtype == step.store.dtype && (is_byte(source.dtype) || source.dtype == DType::Float32) &&
+         source.strides[step.lane_axis()] == 1 && step.store.strides[step.lane_axis()] == 1 &&
+         !step.has_row_reductions() &&
          (last.arguments.empty() || !plan::variations(step, program)[last.arguments[0]].by_lane);
 }
 
@@ -44,7 +47,8 @@ class Pool final : public Operation {
       source_.begin(at);
       for (int64_t row = task * task_rows, end = std::min(rows_, row + task_rows); row < end; row += at_once) {
         const int count = static_cast<int>(std::min(at_once, end - row));
-        kernels_.max_pool(dtype_, result_.destination(at, row, count), source_.locate(at, row * window_, count * window_), count, window_, lanes_);
+        kernels_.max_pool(dtype_, result_.destination(at, row, count),
+                          source_.locate(at, row * window_, count * window_), count, window_, lanes_);
       }
     });
   }
@@ -151,7 +155,8 @@ std::unique_ptr<Operation> make_loop(const Kernels& kernels, const plan::Step& s
   if (step.term && is_tally(step.combine)) return make_tally(kernels, step, *step.term, binding);
   if (step.combine == ir::Op::Dot) return make_product(kernels, step, binding);
   if (step.routine) return make_routine(step, *step.routine, binding);
-  if (const int64_t window = binding(product(step.window)); is_pool_or_copy(step) && window > 0 && window <= kPoolTaps && !step.rows.empty())
+  if (const int64_t window = binding(product(step.window));
+      is_pool_or_copy(step) && window > 0 && window <= kPoolTaps && !step.rows.empty())
     return std::make_unique<Pool>(kernels, step, binding);
   return std::make_unique<Loop>(kernels, step, binding);
 }

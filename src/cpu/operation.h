@@ -34,6 +34,10 @@ std::unique_ptr<Operation> make_routine(const plan::Step& step, const ir::Routin
                                         const plan::Binding& binding);
 
 struct PackedFilters;
+/// Null unless the layer suits Winograd's method, and gains from it at these sizes.
+std::unique_ptr<Operation> make_winograd(const Kernels& kernels, const plan::Step& step, const plan::Convolution& conv,
+                                         const plan::Binding& binding, const PackedFilters& filters, int threads);
+
 std::unique_ptr<Operation> make_convolution(const Kernels& kernels, const plan::Step& step,
                                             const plan::Binding& binding, const PackedFilters& filters, int threads);
 

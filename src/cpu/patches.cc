@@ -4,7 +4,8 @@
 
 namespace octavo::cpu {
 
-Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const PackedFilters& filters, const plan::Binding& binding, int64_t count)
+Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const PackedFilters& filters,
+                 const plan::Binding& binding, int64_t count)
     : kernels_(kernels),
       conv_(conv),
       filters_(filters),
@@ -19,8 +20,10 @@ Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const Pa
   down_ = std::min(count, batch_ * outputs_[0]);
   across_ = std::min(ceil_div(count, down_), outputs_[1]);
   padded_height_ = size_[0] + conv.pad_before[0] + conv.pad_after[0];
-  pixel_bytes_ = filters.is_staged ? int64_t{conv.all_channels()} * filters.gemm.input_bytes : conv.pitch * size_of(conv.pixels.dtype);
-  line_bytes_ = pixel_bytes_ * (filters.is_staged ? (ceil_div(outputs_[1], across_) - 1) * stride_[1] + reach(1) : size_[1]);
+  pixel_bytes_ = filters.is_staged ? int64_t{conv.all_channels()} * filters.gemm.input_bytes
+                                   : conv.pitch * size_of(conv.pixels.dtype);
+  line_bytes_ =
+      pixel_bytes_ * (filters.is_staged ? (ceil_div(outputs_[1], across_) - 1) * stride_[1] + reach(1) : size_[1]);
 }
 
 Patch Patches::operator[](int64_t number) const {
@@ -42,7 +45,8 @@ int64_t Patches::staging_bytes() const {
 }
 
 int Patches::tap_offset(int64_t tap) const {
-  return static_cast<int>(element_count({tap / conv_.taps(1) * conv_.dilation[0] * line_bytes_ + tap % conv_.taps(1) * conv_.dilation[1] * pixel_bytes_}));
+  return static_cast<int>(element_count({tap / conv_.taps(1) * conv_.dilation[0] * line_bytes_ +
+                                         tap % conv_.taps(1) * conv_.dilation[1] * pixel_bytes_}));
 }
 
 void Patches::locate(const Patch& patch, const char* buffer, char* staging, const char** rows) const {
@@ -67,7 +71,8 @@ void Patches::pad(char* to, int64_t pixels) const {
 
 void Patches::stage(const Patch& patch, const char* input, char* to) const {
   const int64_t width = (patch.width - 1) * stride_[1] + reach(1), left = patch.x * stride_[1] - conv_.pad_before[1];
-  const int64_t before = std::clamp<int64_t>(-left, 0, width), count = std::clamp<int64_t>(size_[1] - left - before, 0, width - before);
+  const int64_t before = std::clamp<int64_t>(-left, 0, width),
+                count = std::clamp<int64_t>(size_[1] - left - before, 0, width - before);
   const int64_t image_elements = size_[0] * size_[1] * (is_planar(conv_) ? conv_.all_channels() : conv_.pitch);
   const int64_t end = padded_line(patch.line + patch.lines - 1) + reach(0);
   for (int64_t line = padded_line(patch.line); line < end; ++line, to += line_bytes_) {
@@ -79,8 +84,9 @@ void Patches::stage(const Patch& patch, const char* input, char* to) const {
     }
     const int64_t first = line / padded_height_ * image_elements + (y * size_[1] + left + before) * conv_.pitch;
     (conv_.is_integer() ? kernels_.stage_bytes : kernels_.stage_floats)(
-        to + before * pixel_bytes_, {input + first * size_of(conv_.pixels.dtype), static_cast<int>(count), conv_.all_channels(),
-                                     static_cast<int>(conv_.pitch), static_cast<int>(plane_), filters_.flip});
+        to + before * pixel_bytes_,
+        {input + first * size_of(conv_.pixels.dtype), static_cast<int>(count), conv_.all_channels(),
+         static_cast<int>(conv_.pitch), static_cast<int>(plane_), filters_.flip});
     pad(to, before);
     pad(to + (before + count) * pixel_bytes_, width - before - count);
   }

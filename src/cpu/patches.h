@@ -16,7 +16,8 @@ struct Patch {
 class Patches {
  public:
   /// Makes about `count` of them.
-  Patches(const Kernels& kernels, const plan::Convolution& conv, const PackedFilters& filters, const plan::Binding& binding, int64_t count);
+  Patches(const Kernels& kernels, const plan::Convolution& conv, const PackedFilters& filters,
+          const plan::Binding& binding, int64_t count);
 
   int64_t count() const { return down_ * across_; }
   Patch operator[](int64_t number) const;
@@ -32,7 +33,9 @@ class Patches {
  private:
   int64_t reach(int axis) const { return int64_t{conv_.taps(axis) - 1} * conv_.dilation[axis] + 1; }
   /// The line of the padded images at which the windows of an output line start.
-  int64_t padded_line(int64_t line) const { return line / outputs_[0] * padded_height_ + line % outputs_[0] * stride_[0]; }
+  int64_t padded_line(int64_t line) const {
+    return line / outputs_[0] * padded_height_ + line % outputs_[0] * stride_[0];
+  }
   void stage(const Patch& patch, const char* input, char* to) const;
   void pad(char* to, int64_t pixels) const;
 

@@ -34,7 +34,9 @@ struct PlainFloats : Plain<float, kVectors> {
   static Vector multiply_add(Vector x, Vector weights, Vector sum) {
     return by_lane([&](int i) { return scalar::fma(x[i], weights[i], sum[i]); });
   }
-  static Vector from_sums(const char* from) { return __builtin_convertvector((Plain<int, kVectors>::load(from)), Vector); }
+  static Vector from_sums(const char* from) {
+    return __builtin_convertvector((Plain<int, kVectors>::load(from)), Vector);
+  }
   template <class Byte>
   static Vector from_bytes(const char* from) {
     return by_lane([&](int i) { return static_cast<float>(static_cast<Byte>(from[i])); });

@@ -4,7 +4,9 @@
 namespace octavo::cpu {
 namespace {
 
-constexpr int kTaskRows = 3 * kRowUnit, kTaskColumns = 64, kPassDepth = 96;
+constexpr int kTaskRows = 3 * kRowUnit, kTaskColumns = 64, kPassDepth = 128;
+
+constexpr std::array<float, kTaskColumns> kZeros = {};
 
 // One factor as matrices. Those of the left have rows across, and those of the right columns.
 struct Matrices {
@@ -58,10 +60,10 @@ class Product final : public Operation {
       const int count = static_cast<int>(std::min<int64_t>(kTaskRows, rows_ - row));
       float* const left = left_.first(state.buffers, extents_, matrix) + row * left_.across;
       float* const right = right_.first(state.buffers, extents_, matrix) + column * right_.across;
-      std::memset(at.workspace + sums_, 0, round_up(count, kernels_.fp32.tile_rows) * kTaskColumns * 4);
+      if (depth_ == 0) std::memset(at.workspace + sums_, 0, int64_t{count} * kTaskColumns * 4);
       for (int64_t done = 0; done < depth_; done += kPassDepth)
         add_pass(at, left + done * left_.along_depth, right + done * right_.along_depth, count,
-                 static_cast<int>(std::min<int64_t>(kPassDepth, depth_ - done)));
+                 static_cast<int>(std::min<int64_t>(kPassDepth, depth_ - done)), done == 0);
       epilogue_.begin(at);
       epilogue_.store(at, matrix * rows_ + row, count, {at.workspace + sums_, kTaskColumns});
     });
@@ -74,7 +76,7 @@ class Product final : public Operation {
     kernels_.load(DType::Float32)(to, {from, offsets.data(), static_cast<int>(lane_stride), {}}, rows, lanes);
   }
 
-  void add_pass(const Cursor& at, float* left, float* right, int count, int depth) const {
+  void add_pass(const Cursor& at, float* left, float* right, int count, int depth, bool starts) const {
     int64_t pitch = left_.across;
     if (left_.along_depth != 1) {
       pack({at.workspace + packed_rows_, kPassDepth}, left, count, left_.across, depth, left_.along_depth);
@@ -96,7 +98,9 @@ class Product final : public Operation {
       pack({panel, vectors * gemm.vector_columns}, right + column * right_.across, depth, right_.along_depth, width,
            right_.across);
       float* sums = reinterpret_cast<float*>(at.workspace + sums_) + column;
-      gemm.tile({rows.data(), count, 0, &whole, 1, panel, sums, kTaskColumns, sums, kTaskColumns, nullptr, 0}, vectors);
+      gemm.tile({rows.data(), count, 0, &whole, 1, panel, starts ? kZeros.data() : sums, starts ? 0 : kTaskColumns,
+                 sums, kTaskColumns, nullptr, 0},
+                vectors);
     }
   }
 

@@ -10,8 +10,28 @@ namespace {  // NOLINT(google-build-namespaces): each instruction set needs its 
 
 constexpr int kTileRows = 6, kFewRows = 2;
 
+/// Asks for a job's next weights, a little at each step of each tile.
+struct Prefetcher {
+  Prefetcher(const TileJob& job, int tile_rows, int tile_steps) : next(job.next_weights) {
+    Lane steps = 0;
+    for (int segment = 0; segment < job.segment_count && job.next_bytes > 0; ++segment)
+      steps += job.segments[segment].steps;
+    if (steps > 0) stride = 1 + job.next_bytes / (steps / tile_steps * scalar::max(job.row_count / tile_rows, 1));
+  }
+
+  void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += stride;
+  }
+
+  const char* next;
+  Lane stride = 0;
+};
+
 template <class Trait, int kRows, int kVectors>
-[[gnu::always_inline]] inline void add_steps(typename Trait::Vector (&sums)[kRows][kVectors], const char* const (&rows)[kRows], const TileJob& job) {
+[[gnu::always_inline]] inline void add_steps(typename Trait::Vector (&sums)[kRows][kVectors],
+                                             const char* const (&rows)[kRows], const TileJob& job,
+                                             Prefetcher* prefetcher) {
   const char* weights = job.weights;
   for (int segment = 0; segment < job.segment_count; ++segment) {
     std::ptrdiff_t at = job.segments[segment].offset;
@@ -26,6 +46,7 @@ template <class Trait, int kRows, int kVectors>
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) sums[row][v] = Trait::multiply_add(step, columns[v], sums[row][v]);
       }
+      if (prefetcher != nullptr) prefetcher->advance();
       weights += sizeof columns;
       at += 4;
     } while (at < end);
@@ -38,7 +59,8 @@ template <class Element, int (*kSource)(int, int), class Vector>
   using Elements [[gnu::vector_size(sizeof(Vector))]] = Element;
   constexpr int kCount = sizeof(Vector) / sizeof(Element);
   return [&]<int... kAt>(std::integer_sequence<int, kAt...>) __attribute__((always_inline)) {
-    return reinterpret_cast<Vector>(__builtin_shufflevector(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kSource(kAt, kCount)...));
+    return reinterpret_cast<Vector>(
+        __builtin_shufflevector(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kSource(kAt, kCount)...));
   }(std::make_integer_sequence<int, kCount>{});
 }
 
@@ -56,7 +78,8 @@ constexpr int dealt(int i, int count) {
 
 /// From as many taps as fill a step, makes as many vectors in which each column has its own channel of all taps.
 template <class Trait, int kTaps>
-[[gnu::always_inline]] inline void interleave(const char* const (&taps)[kTaps], typename Trait::Vector (&steps)[kTaps]) {
+[[gnu::always_inline]] inline void interleave(const char* const (&taps)[kTaps],
+                                              typename Trait::Vector (&steps)[kTaps]) {
   using Part = std::conditional_t<kTaps == 2, std::int64_t, std::int32_t>;
 #pragma GCC unroll 4
   for (int tap = 0; tap < kTaps; ++tap) {
@@ -78,11 +101,13 @@ template <class Trait, int kTaps>
 }
 
 template <class Trait, int kRows, int kVectors>
-[[gnu::always_inline]] inline void add_taps(typename Trait::Vector (&sums)[kRows][kVectors], const char* const (&rows)[kRows], const TileJob& job) {
+[[gnu::always_inline]] inline void add_taps(typename Trait::Vector (&sums)[kRows][kVectors],
+                                            const char* const (&rows)[kRows], const TileJob& job) {
   using Vector = typename Trait::Vector;
   constexpr int kTaps = 4 / sizeof(typename Trait::Input);
   const char* weights = job.weights;
-  for (const Segment* taps = job.segments; taps != job.segments + job.segment_count; taps += kTaps, weights += kVectors * sizeof(Vector)) {
+  for (const Segment* taps = job.segments; taps != job.segments + job.segment_count;
+       taps += kTaps, weights += kVectors * sizeof(Vector)) {
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int row = i / kVectors, first = i % kVectors;
@@ -94,70 +119,76 @@ template <class Trait, int kRows, int kVectors>
       interleave<Trait>(from, steps);
 #pragma GCC unroll 4
       for (int v = first; v < first + kTaps; ++v) {
-        if (v < kVectors) sums[row][v] = Trait::multiply_add(steps[v - first], Trait::load(weights + v * sizeof(Vector)), sums[row][v]);
+        if (v < kVectors)
+          sums[row][v] = Trait::multiply_add(steps[v - first], Trait::load(weights + v * sizeof(Vector)), sums[row][v]);
       }
     }
   }
 }
 
 template <class Trait, bool kDepthwise, int kRows, int kVectors>
-[[gnu::always_inline]] inline void multiply_tile(const TileJob& job, Lane first_row) {
+[[gnu::always_inline]] inline void multiply_tile(const TileJob& job, Lane first_row, Prefetcher* prefetcher = nullptr) {
   typename Trait::Vector sums[kRows][kVectors];
-  const char* const initial = static_cast<const char*>(job.initial) + first_row * job.initial_pitch * 4;
-#pragma GCC unroll 24
-  for (Lane i = 0; i < kRows * kVectors; ++i)
-    sums[i / kVectors][i % kVectors] = Trait::load(initial + i / kVectors * job.initial_pitch * 4 + i % kVectors * sizeof sums[0][0]);
+  const char* initial = static_cast<const char*>(job.initial) + first_row * job.initial_pitch * 4;
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row, initial += Lane{4} * job.initial_pitch) {
+    asm("" : "+r"(initial));  // or GCC works out every address beforehand, and spills them
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = Trait::load(initial + v * sizeof sums[0][0]);
+  }
   const char* rows[kRows];
 #pragma GCC unroll 6
   for (int row = 0; row < kRows; ++row) rows[row] = job.rows[first_row + row] + job.offset;
   if constexpr (kDepthwise) {
     add_taps<Trait>(sums, rows, job);
   } else {
-    add_steps<Trait>(sums, rows, job);
+    add_steps<Trait>(sums, rows, job, prefetcher);
   }
-  char* const results = static_cast<char*>(job.sums) + first_row * job.pitch * 4;
-#pragma GCC unroll 24
-  for (Lane i = 0; i < kRows * kVectors; ++i)
-    Trait::store(results + i / kVectors * job.pitch * 4 + i % kVectors * sizeof sums[0][0], sums[i / kVectors][i % kVectors]);
+  char* results = static_cast<char*>(job.sums) + first_row * job.pitch * 4;
+#pragma GCC unroll 6
+  for (int row = 0; row < kRows; ++row, results += Lane{4} * job.pitch) {
+    asm("" : "+r"(results));
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) Trait::store(results + v * sizeof sums[0][0], sums[row][v]);
+  }
 }
 
-/// Asks for a job's next weights, a part before each tile.
-class Prefetcher {
- public:
-  Prefetcher(const TileJob& job, int tile_rows)
-      : next_(job.next_weights), part_(job.next_bytes == 0 ? 0 : job.next_bytes / ((job.row_count + tile_rows - 1) / tile_rows)) {}
-
-  void advance() {
-    for (const char* const end = next_ + part_; next_ < end; next_ += 64) __builtin_prefetch(next_, 0, 2);
-  }
-
- private:
-  const char* next_;
-  int part_;
-};
+/// Multiplies from `row` on until at most `spared` rows are left, and gives the first of those.
+template <class Trait, bool kDepthwise, int kRows, int kVectors, bool kPrefetches = false>
+[[gnu::noinline]] int multiply_tiles(const TileJob& job, int row, int spared) {
+  Prefetcher prefetcher(job, kRows, 1);
+  for (; row + spared < job.row_count; row += kRows)
+    multiply_tile<Trait, kDepthwise, kRows, kVectors>(job, row, kPrefetches ? &prefetcher : nullptr);
+  return row;
+}
 
 template <class Trait, bool kDepthwise, int kVectors>
-void multiply_any_tile(const TileJob& given, int vectors) {
+void multiply_any_tile(const TileJob& job, int vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_any_tile<Trait, kDepthwise, kVectors - 1>(given, vectors);
+    if (vectors < kVectors) return multiply_any_tile<Trait, kDepthwise, kVectors - 1>(job, vectors);
   }
-  const TileJob job = given;
   int row = 0;
   // Interleaving integers leaves no registers for more than a few rows.
   if constexpr (!kDepthwise || std::is_floating_point_v<typename Trait::Input>) {
-    for (Prefetcher prefetcher(job, kTileRows); row + 2 * kFewRows < job.row_count; row += kTileRows) {
-      prefetcher.advance();
-      multiply_tile<Trait, kDepthwise, kTileRows, kVectors>(job, row);
-    }
+    constexpr bool kCanPrefetch = !kDepthwise && kVectors == Trait::kMaxVectors;
+    row = (job.next_bytes > 0 ? multiply_tiles<Trait, kDepthwise, kTileRows, kVectors, kCanPrefetch>
+                              : multiply_tiles<Trait, kDepthwise, kTileRows, kVectors>)(job, 0, 2 * kFewRows);
   }
-  for (; row < job.row_count; row += kFewRows) multiply_tile<Trait, kDepthwise, kFewRows, kVectors>(job, row);
+  if (row < job.row_count) multiply_tiles<Trait, kDepthwise, kFewRows, kVectors>(job, row, 0);
 }
 
 template <class Trait, bool kDepthwise>
 constexpr Gemm gemm_of() {
   using Input = typename Trait::Input;
   constexpr int kVectors = kDepthwise && sizeof(Input) == 1 ? 4 : Trait::kMaxVectors;
-  return {Trait::kColumns, kVectors, kTileRows, sizeof(Input), std::is_same_v<Input, std::int8_t>, 1, multiply_any_tile<Trait, kDepthwise, kVectors>, nullptr};
+  return {Trait::kColumns,
+          kVectors,
+          kTileRows,
+          sizeof(Input),
+          std::is_same_v<Input, std::int8_t>,
+          1,
+          multiply_any_tile<Trait, kDepthwise, kVectors>,
+          nullptr};
 }
 
 template <class To, class From>
@@ -173,7 +204,8 @@ template <class To, class From, int kChannels>
 void interleave_planes(To* __restrict to, const From* from, Lane plane, Lane count, int flip) {
   for (Lane pixel = 0; pixel < count; ++pixel) {
 #pragma GCC unroll 4
-    for (Lane channel = 0; channel < kChannels; ++channel) to[pixel * kChannels + channel] = staged<To>(from[channel * plane + pixel], flip);
+    for (Lane channel = 0; channel < kChannels; ++channel)
+      to[pixel * kChannels + channel] = staged<To>(from[channel * plane + pixel], flip);
   }
 }
 
@@ -183,11 +215,14 @@ void stage(char* destination, const Pixels& pixels) {
   const auto* from = reinterpret_cast<const From*>(pixels.first);
   const int flip = pixels.flip;
   if (pixels.channel_stride != 1 && pixels.channels > 1) {
-    return (pixels.channels == 2 ? interleave_planes<To, From, 2> : pixels.channels == 3 ? interleave_planes<To, From, 3> : interleave_planes<To, From, 4>)(
-        to, from, pixels.channel_stride, pixels.count, flip);
+    return (pixels.channels == 2 ? interleave_planes<To, From, 2>
+            : pixels.channels == 3
+                ? interleave_planes<To, From, 3>
+                : interleave_planes<To, From, 4>)(to, from, pixels.channel_stride, pixels.count, flip);
   }
   const bool is_dense = pixels.pixel_stride == pixels.channels;
-  const Lane runs = is_dense ? 1 : pixels.count, length = Lane{pixels.channels} * (is_dense ? pixels.count : 1), stride = pixels.pixel_stride;
+  const Lane runs = is_dense ? 1 : pixels.count, length = Lane{pixels.channels} * (is_dense ? pixels.count : 1),
+             stride = pixels.pixel_stride;
   for (Lane run = 0; run < runs; ++run, to += length, from += stride) {
     for (Lane i = 0; i < length; ++i) to[i] = staged<To>(from[i], flip);
   }

@@ -3,10 +3,10 @@
 #include <mutex>
 #include <ranges>
 
-#include "base/system.h"
 #include "cuda/kernel_store.h"
 #include "cuda/runner.h"
 #include "cuda/step_kernels.h"
+#include "cuda/uploader.h"
 #include "cuda/weights.h"
 
 namespace octavo::cuda {
@@ -15,7 +15,9 @@ namespace {
 using plan::Binding;
 using plan::Step;
 
-bool is_empty(const Step& step, const Binding& binding) { return element_count(binding(step.rows)) * binding(step.lanes) == 0; }
+bool is_empty(const Step& step, const Binding& binding) {
+  return element_count(binding(step.rows)) * binding(step.lanes) == 0;
+}
 
 struct Gpu {
   Gpu(int index, KernelImages images, TileChooser choose)
@@ -57,13 +59,15 @@ class LoadedPlan final : public plan::LoadedPlan {
       if (is_empty(plan_.steps[i], binding)) continue;
       StepKernels& kernels = kernels_[numbers.emplace_back(i)];
       if (const std::optional<PairKernel>& pair = pairs_[i];
-          pair && !gpu_.choose && environment("X_SINGLE").empty() && pair->suits(binding, gpu_.target) && (!compiled_only || gpu_.kernels.images().contains(pair->key))) {
+          pair && !gpu_.choose && pair->suits(binding, gpu_.target) &&
+          (!compiled_only || gpu_.kernels.images().contains(pair->key))) {
         requests.push_back({pair->key, pair->tiles[0], [&pair] { return pair->source; }});
         ++i;
         continue;
       }
       const int tile = choose_tile(plan_.steps[i], kernels, binding, compiled_only);
-      requests.push_back({kernels.key(tile), kernels.tiles[tile], [&kernels, tile] { return kernels.source.with_tile(kernels.tiles[tile]); }});
+      requests.push_back({kernels.key(tile), kernels.tiles[tile],
+                          [&kernels, tile] { return kernels.source.with_tile(kernels.tiles[tile]); }});
     }
     const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(requests);
     std::vector<BoundStep> steps;
@@ -111,15 +115,18 @@ class LoadedPlan final : public plan::LoadedPlan {
   int64_t block_count(const Step& step, const Tile& tile, const KernelStore::Kernel& kernel,
                       const Binding& binding) const {
     const Workload workload(step, binding, gpu_.target);
-    const int64_t row_tiles = workload.row_tiles(tile), column_tiles = tile.family == Family::Pair ? 1 : workload.column_tiles(tile);
-    if (!step.conv && !is_product(step.combine)) return ceil_div(element_count(binding(step.rows)) * column_tiles, tile.rows);
+    const int64_t row_tiles = workload.row_tiles(tile),
+                  column_tiles = tile.family == Family::Pair ? 1 : workload.column_tiles(tile);
+    if (!step.conv && !is_product(step.combine))
+      return ceil_div(element_count(binding(step.rows)) * column_tiles, tile.rows);
     if (!tile.is_persistent()) return row_tiles * column_tiles;
     const int64_t at_once =
         std::max<int64_t>(int64_t{gpu_.target.multiprocessors} * kernel.resident_blocks / column_tiles, 1);
     return std::min(row_tiles, at_once) * column_tiles;
   }
 
-  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Memory& memory, bool is_backwards) {
+  BoundStep bind_step(int number, const Tile& tile, const KernelStore::Kernel& kernel, const Memory& memory,
+                      bool is_backwards) {
     const Binding& binding = memory.binding;
     std::vector<void*> addresses;
     std::vector<BoundStep::Open> open;
@@ -127,8 +134,10 @@ class LoadedPlan final : public plan::LoadedPlan {
     const StepSource* last = nullptr;
     const auto add = [&](const Step& step, const StepSource& source, const Tile& its_tile) {
       for (const plan::Access* access : source.accesses()) {
-        const int64_t offset = binding(access->offset) * size_of(access->dtype), in_scratch = binding.offsets[access->buffer];
-        char* base = in_scratch >= 0 ? memory.scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
+        const int64_t offset = binding(access->offset) * size_of(access->dtype),
+                      in_scratch = binding.offsets[access->buffer];
+        char* base =
+            in_scratch >= 0 ? memory.scratch + in_scratch : static_cast<char*>(constants_[access->buffer].get());
         if (base == nullptr) open.push_back({count_of(addresses), &plan_.buffers[access->buffer], offset});
         addresses.push_back(base == nullptr ? nullptr : base + offset);
       }
@@ -145,8 +154,10 @@ class LoadedPlan final : public plan::LoadedPlan {
       add(steps[1], pair->second, pair->tiles[1]);
     }
 
-    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses, last->sizes(binding, is_backwards));
-    if (step.conv && tile.family == Family::Wgmma) launch.set_tensor_map(*step.conv, binding, addresses[last->accesses().size() - 1]);
+    Launch launch(kernel.function, tile, block_count(step, tile, kernel, binding), addresses,
+                  last->sizes(binding, is_backwards));
+    if (step.conv && tile.family == Family::Wgmma)
+      launch.set_tensor_map(*step.conv, binding, addresses[last->accesses().size() - 1]);
     return {steps, std::move(launch), std::move(open), multiply_adds};
   }
 
@@ -154,7 +165,7 @@ class LoadedPlan final : public plan::LoadedPlan {
   Gpu& gpu_;
   std::vector<StepKernels> kernels_;  // by step
   std::vector<std::optional<PairKernel>> pairs_;
-  std::vector<Owned> constants_;     // by buffer
+  std::vector<Owned> constants_;  // by buffer
   std::map<std::pair<const plan::Convolution*, std::array<int, 4>>, Weights> weights_;
 };
 
@@ -174,14 +185,17 @@ class Backend final : public plan::Backend {
   std::shared_ptr<void> allocate(std::size_t bytes) override { return gpu_.context.allocate(bytes); }
 
   std::shared_ptr<int> allocate_fault() override {
-    const auto entered = gpu_.context.enter();
-    void* address = nullptr;
-    check(driver().cuMemHostAlloc(&address, sizeof(int), kMappedToDevice), "allocating host memory");
-    *static_cast<int*>(address) = 0;
-    return std::static_pointer_cast<int>(gpu_.context.own(address, driver().cuMemFreeHost));
+    auto fault = std::static_pointer_cast<int>(gpu_.context.allocate_on_host(sizeof(int)));
+    *fault = 0;
+    return fault;
   }
+  std::shared_ptr<void> make_stream() override { return gpu_.context.make_stream(); }
 
   void copy(const Tensor& to, const Tensor& from, void* stream) override {
+    if (to.device().is_cuda() && !from.device().is_cuda() && from.bytes() >= Uploader::kLeastBytes) {
+      synchronize(stream);
+      return uploader_.upload(to, from);
+    }
     const auto entered = gpu_.context.enter();
     if (from.bytes() > 0)
       check(driver().cuMemcpyAsync(to.data(), from.data(), from.bytes(), stream), "copying a tensor");
@@ -194,6 +208,7 @@ class Backend final : public plan::Backend {
 
  private:
   Gpu gpu_;
+  Uploader uploader_{gpu_.context};
 };
 
 }  // namespace
@@ -206,7 +221,8 @@ void precompile(const plan::Plan& plan, const Binding& binding, const Target& ta
   std::vector<std::string> sources;
   for (const Step& step : plan.steps) {
     if (is_empty(step, binding)) continue;
-    if (const auto pair = PairKernel::of(plan, static_cast<int>(&step - plan.steps.data()), target); pair && pair->suits(binding, target))
+    if (const auto pair = PairKernel::of(plan, static_cast<int>(&step - plan.steps.data()), target);
+        pair && pair->suits(binding, target))
       sources.push_back(pair->source);
     StepKernels kernels(plan, step, target);
     for (const int tile : kernels.rank({step, binding, target}, binding, images) | std::views::take(ranks))

@@ -22,6 +22,7 @@ using TileChooser = std::function<Tile(const Choice&)>;
 std::shared_ptr<plan::Backend> make_backend(int device, KernelImages images = {}, TileChooser choose = {});
 
 /// Adds the kernels that run `plan` at these sizes on `target`. It needs NVRTC, but no GPU.
-void precompile(const plan::Plan& plan, const plan::Binding& binding, const Target& target, KernelImages& images, int ranks = 1);
+void precompile(const plan::Plan& plan, const plan::Binding& binding, const Target& target, KernelImages& images,
+                int ranks = 1);
 
 }  // namespace octavo::cuda

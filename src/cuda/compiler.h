@@ -11,6 +11,10 @@ namespace octavo::cuda {
 /// Compiled kernels by `kernel_key`.
 using KernelImages = std::map<std::string, std::string>;
 
+/// Other keys start with this, and give the tile that tuning chose for a step.
+constexpr std::string_view kChoices = "tuned/";
+inline bool is_choice(std::string_view key) { return key.starts_with(kChoices); }
+
 /// Changes with the source, the kernel files and the target, so a kernel from another release is simply not found.
 std::string kernel_key(const std::string& source, const Target& target);
 

@@ -87,6 +87,13 @@ Owned DeviceContext::allocate(std::size_t bytes) const {
   return own(address, driver().cuMemFree_v2);
 }
 
+Owned DeviceContext::allocate_on_host(std::size_t bytes) const {
+  const auto entered = enter();
+  void* address = nullptr;
+  check(driver().cuMemHostAlloc(&address, bytes, kMappedToDevice), "allocating host memory");
+  return own(address, driver().cuMemFreeHost);
+}
+
 Owned DeviceContext::upload(std::string_view bytes) const {
   const auto entered = enter();
   Owned memory = allocate(bytes.size());

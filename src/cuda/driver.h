@@ -78,7 +78,7 @@ enum : std::uint8_t {
   X(cuStreamIsCapturing, Handle, int*)                                                                                \
   X(cuStreamBeginCapture_v2, Handle, int)                                                                             \
   X(cuStreamGetCaptureInfo_v2, Handle, int*, std::uint64_t*, Handle*, const Handle**, std::size_t*)                   \
-  X(cuStreamUpdateCaptureDependencies, Handle, Handle*, std::size_t, unsigned) \
+  X(cuStreamUpdateCaptureDependencies, Handle, Handle*, std::size_t, unsigned)                                        \
   X(cuStreamEndCapture, Handle, Handle*)                                                                              \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, std::uint64_t)                                                      \
   X(cuGraphExecKernelNodeSetParams_v2, Handle, Handle, const KernelNode*)                                             \
@@ -125,6 +125,8 @@ class DeviceContext {
   /// Has `destroy` called in this context.
   Owned own(Handle handle, Status (*destroy)(Handle)) const;
   Owned allocate(std::size_t bytes) const;
+  /// Pinned, and mapped to the device.
+  Owned allocate_on_host(std::size_t bytes) const;
   /// The bytes are on the device when this returns.
   Owned upload(std::string_view bytes) const;
   Owned make_stream() const;

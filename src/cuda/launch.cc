@@ -38,7 +38,8 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
                       pitch = conv.pitch * size_of(conv.pixels.dtype), batch = binding(conv.batch);
   const std::uint64_t height = binding(conv.size[0]), width = binding(conv.size[1]);
   const std::array<std::uint64_t, 3> strides = {pitch, pitch * width, pitch * width * height};
-  const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth), static_cast<unsigned>(loaded_rows(conv, tile_))};
+  const std::array<unsigned, 2> box = {static_cast<unsigned>(tile_.depth),
+                                       static_cast<unsigned>(loaded_rows(conv, tile_))};
   const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(conv.stride[1]),
                                          static_cast<unsigned>(conv.stride[0]), 1};
   if (is_pointwise(conv)) {
@@ -85,7 +86,8 @@ void Launch::update(Handle graph, Handle node) {
   check(driver().cuGraphExecKernelNodeSetParams_v2(graph, node, &settings), "giving a graph new addresses");
 }
 
-Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Order::Lists& prerequisites) {
+Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap,
+             const plan::Order::Lists& prerequisites) {
   const Driver& api = driver();
   const Owned stream = context.make_stream();
   check(api.cuStreamBeginCapture_v2(stream.get(), kRelaxedCapture), "recording a graph");
@@ -93,7 +95,8 @@ Graph::Graph(const DeviceContext& context, const std::vector<Launch*>& launches,
     if (!prerequisites.empty()) {
       std::vector<Handle> earlier;
       for (const int position : prerequisites[nodes_.size()]) earlier.push_back(nodes_[position]);
-      check(api.cuStreamUpdateCaptureDependencies(stream.get(), earlier.data(), earlier.size(), kSetDependencies), "recording a graph");
+      check(api.cuStreamUpdateCaptureDependencies(stream.get(), earlier.data(), earlier.size(), kSetDependencies),
+            "recording a graph");
     }
     launch->enqueue(stream.get(), overlap && !nodes_.empty());
     int status = 0;

@@ -37,7 +37,8 @@ class Launch {
 
 class Graph {
  public:
-  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap, const plan::Order::Lists& prerequisites = {});
+  Graph(const DeviceContext& context, const std::vector<Launch*>& launches, bool overlap,
+        const plan::Order::Lists& prerequisites = {});
 
   void replay(Handle stream) const;
   /// After the launch at `position` has changed.

@@ -82,7 +82,8 @@ class Runner final : public plan::Runner {
 
 }  // namespace
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, const plan::Binding& binding, bool overlap) {
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps,
+                                          const plan::Binding& binding, bool overlap) {
   return std::make_unique<Runner>(context, std::move(steps), binding, overlap);
 }
 

@@ -19,6 +19,7 @@ struct BoundStep {
   int64_t multiply_adds;
 };
 
-std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps, const plan::Binding& binding, bool overlap);
+std::unique_ptr<plan::Runner> make_runner(const DeviceContext& context, std::vector<BoundStep> steps,
+                                          const plan::Binding& binding, bool overlap);
 
 }  // namespace octavo::cuda

@@ -109,7 +109,8 @@ std::vector<int> StepSource::sizes(const plan::Binding& binding, bool is_backwar
 std::string StepSource::address(std::size_t slot) const { return fmt::format("a.address[{}]", first_address_ + slot); }
 
 std::string StepSource::pointer(const plan::Access& access) {
-  return fmt::format("static_cast<{}*>({})", type_name(access.dtype), address(std::ranges::find(accesses_, &access) - accesses_.begin()));
+  return fmt::format("static_cast<{}*>({})", type_name(access.dtype),
+                     address(std::ranges::find(accesses_, &access) - accesses_.begin()));
 }
 
 // The variable `i<axis>` holds each coordinate, the lane's included.
@@ -239,9 +240,10 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
   text += constant("kGroups", conv.groups) + constant("kGroupFilters", conv.group_filters()) +
           constant("kAllChannels", conv.all_channels()) + constant("kChannels", conv.channels()) +
           constant("kFilters", conv.filters()) + constant("kPitch", conv.pitch);
-  text +=
-      constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) + flag("kHasZeroPoint", conv.zero_point != 0);
-  text += getter("int", "padding", conv.zero_point == 0 ? "0" : parameter(static_cast<int>((conv.zero_point & 255) * 0x01010101U)));
+  text += constant("kPixelGranule", std::gcd(conv.pixels.granule, int64_t{16})) +
+          flag("kHasZeroPoint", conv.zero_point != 0);
+  text += getter("int", "padding",
+                 conv.zero_point == 0 ? "0" : parameter(static_cast<int>((conv.zero_point & 255) * 0x01010101U)));
   text += flag("kIsPointwise", is_pointwise(conv)) + flag("kIsPadded", conv.is_padded());
   for (const int axis : {0, 1}) {
     const std::string suffix = axis == 0 ? "Y" : "X", extent = axis == 0 ? "height" : "width";
@@ -319,8 +321,8 @@ std::string StepSource::print_rows() {
     passes += is_row_reduction(line.op) ? 1 : 0;
   }
   const int64_t trips = step_.lanes.is_constant() ? ceil_div(step_.lanes.sample(), ir::kRowWays) : kMaxElements;
-  std::string text =
-      alias("Sum", DType::Float32) + constant("kPasses", passes) + constant("kUnroll", trips <= 10 ? std::max<int64_t>(trips, 1) : 2);
+  std::string text = alias("Sum", DType::Float32) + constant("kPasses", passes) +
+                     constant("kUnroll", trips <= 10 ? std::max<int64_t>(trips, 1) : 2);
   text += flag("kHasWholeRuns", step_.lanes.known_divisor() % 4 == 0);
   text += getter("int", "rows", size(product(step_.rows)));
   text += getter("int", "lanes", size(step_.lanes));
@@ -363,24 +365,30 @@ std::string StepSource::print_tile(const Tile& tile) const {
     settings += constant("kDepth", tile.depth) + constant("kStages", tile.stages) + constant("kSplit", tile.split);
     settings += constant("kSharedBytes", tile.shared_bytes) + flag("kResident", tile.resident);
     settings += constant("kTeams", tile.teams) + constant("kShifts", tile.shifts) + constant("kSpan", tile.span);
-    settings += constant("kUnitsAhead", tile.units_ahead(row_load_bytes(step_))) + constant("kRegisters", tile.registers());
+    settings +=
+        constant("kUnitsAhead", tile.units_ahead(row_load_bytes(step_))) + constant("kRegisters", tile.registers());
   }
   return fmt::format("struct Tile {{\n{}}};\n", settings);
 }
 
 std::string StepSource::print_arguments(const Tile& tile) const {
-  return fmt::format("#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor size[{}];\n}};\n",
-                     tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
-                     parameters_.size() + 1);
+  return fmt::format(
+      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor "
+      "size[{}];\n}};\n",
+      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
+      parameters_.size() + 1);
 }
 
 std::string StepSource::with_tile(const Tile& tile) const {
-  return fmt::format("{}{}{}#include \"{}.cuh\"\n", print_arguments(tile), text_, print_tile(tile), name_of(tile.family));
+  return fmt::format("{}{}{}#include \"{}.cuh\"\n", print_arguments(tile), text_, print_tile(tile),
+                     name_of(tile.family));
 }
 
-std::string StepSource::after(const StepSource& first, const Tile& first_tile, const Tile& tile, bool stores_first) const {
+std::string StepSource::after(const StepSource& first, const Tile& first_tile, const Tile& tile,
+                              bool stores_first) const {
   const auto layer = [](std::string_view name, const StepSource& source, const Tile& its_tile) {
-    return fmt::format("namespace {} {{\n{}{}#include \"conv_mma.cuh\"\n}}\n", name, source.text_, source.print_tile(its_tile));
+    return fmt::format("namespace {} {{\n{}{}#include \"conv_mma.cuh\"\n}}\n", name, source.text_,
+                       source.print_tile(its_tile));
   };
   return fmt::format("{}{}{}constexpr bool kStoresFirst = {};\n#include \"conv_pair.cuh\"\n", print_arguments(tile),
                      layer("first", first, first_tile), layer("second", *this, tile), stores_first);

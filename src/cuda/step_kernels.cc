@@ -11,7 +11,8 @@ const std::string& StepKernels::key(int tile) {
 }
 
 std::string StepKernels::choice_key(const plan::Binding& binding) {
-  return fmt::format("tuned/{}/{}/{}", key(0), target_.multiprocessors, fmt::join(source.sizes(binding, false), ","));
+  return fmt::format("{}{}/{}/{}", kChoices, key(0), target_.multiprocessors,
+                     fmt::join(source.sizes(binding, false), ","));
 }
 
 std::vector<int> StepKernels::rank(const Workload& workload, const plan::Binding& binding, const KernelImages& images) {
@@ -35,7 +36,8 @@ std::optional<PairKernel> PairKernel::of(const plan::Plan& plan, int first, cons
 }
 
 bool PairKernel::suits(const plan::Binding& binding, const Target& target) const {
-  return Workload(steps[0], binding, target).gains_from_pair(steps[1], stores_first) && !binding.overwrites(steps[1], steps[0]);
+  return Workload(steps[0], binding, target).gains_from_pair(steps[1], stores_first) &&
+         !binding.overwrites(steps[1], steps[0]);
 }
 
 }  // namespace octavo::cuda

@@ -11,9 +11,12 @@ namespace {
 // By family.
 constexpr std::array<CostTerms, 6> kWeights = {{
     {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
-    {0.47, 0.562, 0.00364, 2.05e-05, 0.0833, 1.43e-05, 0, 0, 6.05e-05, 0, 1.47e-05, 0.00118, 2.35e-05, 3.47e-07, 4.6e-08, 4.65e-08, 0.00036, 4.55e-06, 3.14e-05},
-    {0.822, 0.404, 0.000817, 0.000678, 0.0587, 3.35e-05, 3.53e-05, 0, 1.11e-05, 5.99e-06, 0.000311, 7.36e-06, 0, 1.83e-07, 7.05e-06, 2.22e-06, 1.16e-06, 0, 3.17e-05},
-    {1.12, 0.0506, 0.000289, 8.09e-05, 0.0665, 3.51e-07, 0, 5.71e-08, 3.77e-05, 3.75e-08, 0.00024, 2.86e-06, 1.01e-06, 1.43e-07, 2.58e-06, 9.43e-06, 0.000775, 6.14e-06, 3.69e-05},
+    {0.47, 0.562, 0.00364, 2.05e-05, 0.0833, 1.43e-05, 0, 0, 6.05e-05, 0, 1.47e-05, 0.00118, 2.35e-05, 3.47e-07,
+     4.6e-08, 4.65e-08, 0.00036, 4.55e-06, 3.14e-05},
+    {0.822, 0.404, 0.000817, 0.000678, 0.0587, 3.35e-05, 3.53e-05, 0, 1.11e-05, 5.99e-06, 0.000311, 7.36e-06, 0,
+     1.83e-07, 7.05e-06, 2.22e-06, 1.16e-06, 0, 3.17e-05},
+    {1.12, 0.0506, 0.000289, 8.09e-05, 0.0665, 3.51e-07, 0, 5.71e-08, 3.77e-05, 3.75e-08, 0.00024, 2.86e-06, 1.01e-06,
+     1.43e-07, 2.58e-06, 9.43e-06, 0.000775, 6.14e-06, 3.69e-05},
     {0.331, 0, 0.00259, 0.000199, 0, 0, 0.026, 0, 0, 0, 0, 0, 0, 1.12e-05, 0, 0.00653, 0, 0, 0},
     {1.57, 0, 0, 0.00447, 0, 0, 0.00688, 0, 0, 0, 0, 0, 0, 0.00133, 0, 3.53e-05, 0, 0, 0},
 }};
@@ -74,15 +77,23 @@ CostTerms Workload::product_terms(const Tile& tile) const {
   const int64_t across = column_tiles(tile), down = row_tiles(tile);
   const int64_t walkers = std::max<int64_t>(int64_t{multiprocessors_} * tile.blocks / across, 1);
   const double average = real(across * down) / multiprocessors_;
-  const double busiest = tile.is_persistent() && tile.blocks == 1 && across <= multiprocessors_ ? real(ceil_div(down, walkers)) : std::ceil(average);
-  const double rounds = std::ceil(real(tile.is_persistent() ? ceil_div(down, walkers) : ceil_div(across * down, int64_t{multiprocessors_} * tile.blocks)) / tile.teams);
+  const double busiest = tile.is_persistent() && tile.blocks == 1 && across <= multiprocessors_
+                             ? real(ceil_div(down, walkers))
+                             : std::ceil(average);
+  const double rounds =
+      std::ceil(real(tile.is_persistent() ? ceil_div(down, walkers)
+                                          : ceil_div(across * down, int64_t{multiprocessors_} * tile.blocks)) /
+                tile.teams);
   const int64_t steps = depth_steps(conv, tile), warp_steps = ceil_div(steps, tile.split);
-  const double depth = real(steps * (tile.family == Family::Wgmma ? std::min<int64_t>(tile.depth, round_up(channel_bytes(conv), 32)) : tile.depth));
+  const double depth =
+      real(steps * (tile.family == Family::Wgmma ? std::min<int64_t>(tile.depth, round_up(channel_bytes(conv), 32))
+                                                 : tile.depth));
   const double elements = tile.rows * tile.columns, weights = real(steps) * tile.depth * tile.columns;
   constexpr int kBookkeeping = 48;
-  const int spilled = tile.warp_rows * tile.warp_columns / 32 + tile.units_ahead(load_bytes_) * tile.span * load_bytes_ / 8 +
-                      kBookkeeping - tile.registers();
-  const double memory_bytes = real(rows_) * real(lanes_ * (size_of(step_.store.dtype) + load_bytes_) + channel_bytes(conv) * conv.groups);
+  const int spilled = tile.warp_rows * tile.warp_columns / 32 +
+                      tile.units_ahead(load_bytes_) * tile.span * load_bytes_ / 8 + kBookkeeping - tile.registers();
+  const double memory_bytes =
+      real(rows_) * real(lanes_ * (size_of(step_.store.dtype) + load_bytes_) + channel_bytes(conv) * conv.groups);
   return {
       1,
       std::min(average / tile.blocks, 1.0),  // a full GPU leaves the next kernel no room to start early
@@ -114,14 +125,16 @@ CostTerms Workload::product_terms(const Tile& tile) const {
 CostTerms Workload::warp_terms(const Tile& tile) const {
   const double busiest = real(ceil_div(row_tiles(tile), multiprocessors_));
   // What one warp multiplies, and what the block loads.
-  double work = real(ceil_div(window_, int64_t{tile.depth} * tile.split) * tile.depth), loads = real(window_ * lanes_ * 4);
+  double work = real(ceil_div(window_, int64_t{tile.depth} * tile.split) * tile.depth),
+         loads = real(window_ * lanes_ * 4);
   if (step_.conv) {
     const plan::Convolution& conv = *step_.conv;
     work = real(tile.warp_rows * 16 * (conv.taps(0) * ceil_div(conv.taps(1), 4) + instructions_));
     loads = ((tile.warp_rows - 1) * conv.stride[0] + conv.taps(0)) * (3 * conv.stride[1] + conv.taps(1));
     work += 5 * loads + 100;
   }
-  CostTerms terms = {1, 0, real(tile.threads), std::ceil(busiest / tile.blocks) * work, 0, 0, busiest * tile.rows * tile.split};
+  CostTerms terms = {
+      1, 0, real(tile.threads), std::ceil(busiest / tile.blocks) * work, 0, 0, busiest * tile.rows * tile.split};
   terms[kLatencyTerms] = busiest * tile.threads / 32 * work;
   terms[kLatencyTerms + 2] = busiest * loads;
   return terms;
@@ -131,7 +144,8 @@ std::vector<int> Workload::rank(const std::vector<Tile>& tiles) const {
   std::vector<int> order = first_axes(count_of(tiles));
   if (tiles.size() == 1) return order;
   std::vector<double> costs;
-  for (const Tile& tile : tiles) costs.push_back(microseconds(cost_terms(tile), kWeights.at(static_cast<std::size_t>(tile.family))));
+  for (const Tile& tile : tiles)
+    costs.push_back(microseconds(cost_terms(tile), kWeights.at(static_cast<std::size_t>(tile.family))));
   std::ranges::stable_sort(order, {}, [&](int i) { return costs[i]; });
   return order;
 }

@@ -16,7 +16,9 @@ class Workload {
 
   /// The pieces that a tile cuts it into.
   int64_t row_tiles(const Tile& tile) const;
-  int64_t column_tiles(const Tile& tile) const { return tile.family == Family::Depthwise ? 1 : ceil_div(lanes_, tile.columns); }
+  int64_t column_tiles(const Tile& tile) const {
+    return tile.family == Family::Depthwise ? 1 : ceil_div(lanes_, tile.columns);
+  }
 
   /// Whether one kernel for this step and the next is quicker than two.
   bool gains_from_pair(const plan::Step& next, bool stores_first) const;

@@ -34,14 +34,30 @@ std::vector<Tile> attention_tiles(const plan::Step& step, const Target& target) 
                 key_bytes = 2 * (round_up(step.window[1].sample(), 16) + width + 16);
   constexpr int kStages = 2;
   std::vector<Tile> tiles;
-  for (const auto [rows, split, most_keys] : {std::array{16, 4, 32}, {16, 4, 64}, {32, 4, 32}, {32, 4, 64}, {32, 2, 64}, {48, 2, 64}, {64, 2, 64},
-                                              {64, 1, 64}, {80, 1, 64}, {112, 1, 64}, {128, 1, 64}}) {
+  for (const auto [rows, split, most_keys] : {std::array{16, 4, 32},
+                                              {16, 4, 64},
+                                              {32, 4, 32},
+                                              {32, 4, 64},
+                                              {32, 2, 64},
+                                              {48, 2, 64},
+                                              {64, 2, 64},
+                                              {64, 1, 64},
+                                              {80, 1, 64},
+                                              {112, 1, 64},
+                                              {128, 1, 64}}) {
     const int keys = width > 64 ? most_keys / 2 : most_keys, threads = rows * 2 * split;
     const auto bytes = static_cast<int>(std::max(key_bytes * keys * split * kStages, threads / 2 * (width + 8) * 4));
-    const int blocks = std::min((width > 64 ? 384 : 512) / threads, target.shared_bytes / (bytes + kReservedSharedBytes));
+    const int blocks =
+        std::min((width > 64 ? 384 : 512) / threads, target.shared_bytes / (bytes + kReservedSharedBytes));
     if (blocks > 0)
-      tiles.push_back({.family = Family::Attention, .rows = rows, .columns = 128, .threads = threads, .blocks = blocks, .depth = keys,
-                       .split = split, .shared_bytes = bytes});
+      tiles.push_back({.family = Family::Attention,
+                       .rows = rows,
+                       .columns = 128,
+                       .threads = threads,
+                       .blocks = blocks,
+                       .depth = keys,
+                       .split = split,
+                       .shared_bytes = bytes});
   }
   return tiles;
 }
@@ -166,11 +182,16 @@ class Candidates {
     const int64_t bytes = round_up(channel_bytes(conv_), 32);
     const int depth = bytes <= 32 ? 32 : bytes <= 64 || round_up(bytes, 128) * 6 > round_up(bytes, 64) * 7 ? 64 : 128;
     for (const auto [rows, most_columns, blocks, teams] :
-         {std::array{64, 16, 2, 1}, {64, 32, 2, 1}, {64, 32, 4, 1}, {64, 64, 2, 1}, {64, 64, 4, 1}, {64, 128, 2, 1}, {64, 128, 3, 1},
-          {64, 192, 2, 1}, {128, 32, 3, 1}, {128, 64, 2, 1}, {128, 64, 3, 1}, {128, 128, 1, 1}, {128, 128, 2, 1}, {128, 192, 1, 1},
-          {128, 256, 1, 1}, {192, 128, 1, 1}, {192, 192, 1, 1}, {256, 128, 1, 1}, {64, 128, 1, 4}, {64, 192, 1, 3}, {64, 256, 1, 2}, {128, 128, 1, 2}}) {
+         {std::array{64, 16, 2, 1}, {64, 32, 2, 1},   {64, 32, 4, 1},   {64, 64, 2, 1},   {64, 64, 4, 1},
+          {64, 128, 2, 1},          {64, 128, 3, 1},  {64, 192, 2, 1},  {128, 32, 3, 1},  {128, 64, 2, 1},
+          {128, 64, 3, 1},          {128, 128, 1, 1}, {128, 128, 2, 1}, {128, 192, 1, 1}, {128, 256, 1, 1},
+          {192, 128, 1, 1},         {192, 192, 1, 1}, {256, 128, 1, 1}, {64, 128, 1, 4},  {64, 192, 1, 3},
+          {64, 256, 1, 2},          {128, 128, 1, 2}}) {
       const int columns = fitted_width(most_columns), consumers = 2 * rows * teams;
-      Tile tile{Family::Wgmma, rows, columns, 16, columns, consumers + (blocks == 1 && most_columns * consumers > 128 * 256 ? 128 : 32), blocks, depth};
+      Tile tile{Family::Wgmma, rows,
+                columns,       16,
+                columns,       consumers + (blocks == 1 && most_columns * consumers > 128 * 256 ? 128 : 32),
+                blocks,        depth};
       tile.teams = teams;
       if (can_shift(conv_)) {
         Tile shifting = tile;
@@ -182,11 +203,15 @@ class Candidates {
   }
 
   void add_with_stages(Tile tile) {
-    const int64_t weight_bytes = int64_t{tile.columns} * tile.depth, all_weights = depth_steps(conv_, tile) * weight_bytes;
-    const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes, pixel_bytes = round_up(loaded_rows(conv_, tile), 8) * tile.depth;
+    const int64_t weight_bytes = int64_t{tile.columns} * tile.depth,
+                  all_weights = depth_steps(conv_, tile) * weight_bytes;
+    const int64_t room = budget(tile) - constant_bytes(tile) - kBarrierBytes,
+                  pixel_bytes = round_up(loaded_rows(conv_, tile), 8) * tile.depth;
     tile.resident = room - all_weights >= (tile.shifts > 1 ? 3 : 4) * pixel_bytes;
-    const int64_t stage_bytes = pixel_bytes + (tile.resident ? 0 : tile.shifts * weight_bytes), fixed = tile.resident ? all_weights : 0;
-    tile.stages = static_cast<int>(std::min({(room - fixed) / stage_bytes, kMostStages, (3 + tile.teams) * depth_steps(conv_, tile) / tile.shifts}));
+    const int64_t stage_bytes = pixel_bytes + (tile.resident ? 0 : tile.shifts * weight_bytes),
+                  fixed = tile.resident ? all_weights : 0;
+    tile.stages = static_cast<int>(std::min(
+        {(room - fixed) / stage_bytes, kMostStages, (3 + tile.teams) * depth_steps(conv_, tile) / tile.shifts}));
     if (tile.stages < 3 && tile.shifts > 1 && tile.depth == 128) {
       tile.depth = 64;
       add_with_stages(tile);
@@ -206,8 +231,9 @@ class Candidates {
 }  // namespace
 
 std::string_view name_of(Family family) {
-  constexpr std::array kNames = {"conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "conv_depthwise", "attention", "loop", "tally",
-                                 "rows",      "product", "routine", "conv_pair"};
+  constexpr std::array kNames = {
+      "conv_fp32", "conv_mma_staged", "conv_mma_direct", "conv_wgmma", "conv_depthwise", "attention", "loop", "tally",
+      "rows",      "product",         "routine",         "conv_pair"};
   return kNames.at(static_cast<std::size_t>(family));
 }
 
@@ -237,7 +263,8 @@ std::string Tile::text() const {
 
 bool can_shift(const Convolution& conv) {
   const int reach = (conv.taps(1) - 1) * conv.dilation[1];
-  return conv.stride[1] == 1 && reach > 0 && reach <= 32 && conv.taps(1) <= 7 && std::min(conv.pad_before[1], conv.pad_after[1]) <= reach;
+  return conv.stride[1] == 1 && reach > 0 && reach <= 32 && conv.taps(1) <= 7 &&
+         std::min(conv.pad_before[1], conv.pad_after[1]) <= reach;
 }
 
 int64_t depth_steps(const Convolution& conv, const Tile& tile) {
@@ -272,15 +299,18 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
   return slots;
 }
 
-std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second, const Target& target) {
-  if (!first.conv || !second.conv || !first.conv->is_integer() || !second.conv->is_integer() || first.is_setup || !is_pointwise(*second.conv))
+std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second,
+                                              const Target& target) {
+  if (!first.conv || !second.conv || !first.conv->is_integer() || !second.conv->is_integer() || first.is_setup ||
+      !is_pointwise(*second.conv))
     return std::nullopt;
   const Convolution &wide = *first.conv, &next = *second.conv;
   const auto reads_first = [&](const plan::Access& access) { return access.buffer == first.store.buffer; };
-  const bool takes_all = reads_first(next.pixels) && next.pixels.offset == first.store.offset && next.channels() == wide.filters() &&
-                         first.store.strides == ir::Dims{next.pitch, 1} && product(first.rows) == product(second.rows);
-  if (!takes_all || wide.groups * next.groups != 1 || std::ranges::any_of(second.loads, reads_first) || next.filters() > 128 ||
-      wide.filters() < 48 || wide.filters() > 512)
+  const bool takes_all = reads_first(next.pixels) && next.pixels.offset == first.store.offset &&
+                         next.channels() == wide.filters() && first.store.strides == ir::Dims{next.pitch, 1} &&
+                         product(first.rows) == product(second.rows);
+  if (!takes_all || wide.groups * next.groups != 1 || std::ranges::any_of(second.loads, reads_first) ||
+      next.filters() > 128 || wide.filters() < 48 || wide.filters() > 512)
     return std::nullopt;
 
   std::array<Tile, 2> tiles;
@@ -291,7 +321,8 @@ std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan
     tiles[i] = {Family::Pair, 256, columns, 16, columns, 512};
     tiles[i].span = span_of(columns, size_of(step.store.dtype));
     bytes += round_up(int64_t{step.lanes.sample()}, columns) *
-             (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth + 4 * std::max<int64_t>(std::ssize(filter_constants(plan, step)), 1));
+             (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth +
+              4 * std::max<int64_t>(std::ssize(filter_constants(plan, step)), 1));
   }
   if (depth_steps(wide, tiles[0]) > 4 || bytes > target.shared_bytes - kReservedSharedBytes) return std::nullopt;
   tiles[0].shared_bytes = static_cast<int>(bytes);

@@ -7,7 +7,20 @@
 namespace octavo::cuda {
 
 /// Each is a file in cuda/kernels.
-enum class Family : std::uint8_t { Fp32, MmaStaged, MmaDirect, Wgmma, Depthwise, Attention, Loop, Tally, Rows, Product, Routine, Pair };
+enum class Family : std::uint8_t {
+  Fp32,
+  MmaStaged,
+  MmaDirect,
+  Wgmma,
+  Depthwise,
+  Attention,
+  Loop,
+  Tally,
+  Rows,
+  Product,
+  Routine,
+  Pair
+};
 
 std::string_view name_of(Family family);
 
@@ -27,7 +40,9 @@ struct Tile {
   int span = 8;    ///< columns among which each thread has adjacent filters
 
   /// Whether a block takes one tile of rows after another.
-  bool is_persistent() const { return family == Family::MmaDirect || family == Family::Wgmma || family == Family::Pair; }
+  bool is_persistent() const {
+    return family == Family::MmaDirect || family == Family::Wgmma || family == Family::Pair;
+  }
   /// What each thread that multiplies may use.
   int registers() const;
   /// How many spans of 16 rows a warp reads ahead of a residual with this many bytes to an element.
@@ -43,12 +58,16 @@ inline int64_t channel_bytes(const plan::Convolution& conv) {
 }
 inline bool uses_tensor_cores(const plan::Convolution& conv) { return conv.is_integer() || conv.is_half(); }
 /// The pixels in a line of the input with its padding, which neighbouring lines share, and in all such lines.
-inline ir::Dim padded_line(const plan::Convolution& conv) { return conv.size[1] + std::max(conv.pad_before[1], conv.pad_after[1]); }
+inline ir::Dim padded_line(const plan::Convolution& conv) {
+  return conv.size[1] + std::max(conv.pad_before[1], conv.pad_after[1]);
+}
 inline ir::Dim padded_rows(const plan::Convolution& conv) { return conv.batch * conv.outputs[0] * padded_line(conv); }
 /// Whether the taps in a line of the window can share what is loaded.
 bool can_shift(const plan::Convolution& conv);
 /// The rows of a stage of pixels.
-inline int loaded_rows(const plan::Convolution& conv, const Tile& tile) { return tile.rows + (tile.shifts - 1) * conv.dilation[1]; }
+inline int loaded_rows(const plan::Convolution& conv, const Tile& tile) {
+  return tile.rows + (tile.shifts - 1) * conv.dilation[1];
+}
 /// Steps of `tile.depth` bytes in one sum.
 int64_t depth_steps(const plan::Convolution& conv, const Tile& tile);
 /// Whether a step's rows are its input's pixels, one for one.
@@ -59,7 +78,8 @@ int row_load_bytes(const plan::Step& step);
 std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step);
 
 /// The tiles on which one kernel can run a step and the next, if it can.
-std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second, const Target& target);
+std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second,
+                                              const Target& target);
 
 /// Every tile that can run the step on the target. It does not depend on sizes.
 std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step, const Target& target);

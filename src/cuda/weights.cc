@@ -30,7 +30,8 @@ Tensor pack_depthwise(const Convolution& conv) {
   const int64_t words = ceil_div(conv.taps(1), 4), channels = round_up(conv.filters(), 4);
   Tensor packed = zeros(DType::Int8, {conv.taps(0), words, channels, 4});
   Shape at(3);
-  for (int64_t from = 0; from < conv.weights.elements(); from += conv.channels(), next_index(at, std::span(conv.weights.shape()).first(3))) {
+  for (int64_t from = 0; from < conv.weights.elements();
+       from += conv.channels(), next_index(at, std::span(conv.weights.shape()).first(3))) {
     packed.data<std::int8_t>()[((at[1] * words + at[2] / 4) * channels + at[0]) * 4 + at[2] % 4] =
         conv.weights.data<std::int8_t>()[from + at[0] % conv.channels()];
   }
@@ -56,8 +57,8 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
     for (int64_t tap = 0; tap < taps && filter < conv.filters(); ++tap) {
       for (int64_t channel = 0; channel < channels; channel += 16) {
         // Taps that share a stage follow each other.
-        const int64_t k = tap / tile.shifts * tile.shifts * tap_bytes + (channel / tile.depth * tile.shifts + tap % tile.shifts) * tile.depth +
-                          channel % tile.depth;
+        const int64_t k = tap / tile.shifts * tile.shifts * tap_bytes +
+                          (channel / tile.depth * tile.shifts + tap % tile.shifts) * tile.depth + channel % tile.depth;
         int64_t within = column % tile.columns * tile.depth + k % tile.depth;
         if (swizzles) within ^= (within >> 7) % (tile.depth / 16) * 16;
         std::copy_n(conv.weights.data<char>() + (filter * taps + tap) * channels + channel,

@@ -154,6 +154,33 @@ Tensors Engine::run(const Tensors& inputs) const {
   return by_name(state_->outputs, outputs);
 }
 
+std::function<Tensors()> Engine::start(const Tensors& given) const {
+  if (!device().is_cuda()) return [outputs = run(given)] { return outputs; };
+  // The tensors are the session's, so they go first.
+  struct Started {
+    std::shared_ptr<EngineState> engine;
+    std::unique_ptr<engine::Session> session;
+    std::vector<Tensor> tensors;
+  };
+  const auto started = std::make_shared<Started>(Started{state_, state_->borrow(), typed_inputs(*state_, given)});
+  engine::Session& session = *started->session;
+  if (std::ranges::any_of(started->tensors, is_on_gpu)) fail("an input is on the GPU already; use `run`, or a context");
+  for (Tensor& input : started->tensors) {
+    const Tensor on_host = std::exchange(input, session.borrow(input.dtype(), input.shape()));
+    state_->backend->copy(input, on_host, session.own_stream());
+  }
+  session.synchronize(session.own_stream());
+  const auto allocate = [&](int, DType dtype, const Shape& shape) { return session.borrow(dtype, shape); };
+  started->tensors = engine::run_model(session, started->tensors, allocate, session.own_stream());
+  return [started] {
+    if (const auto& running = started->session) {
+      for (Tensor& output : started->tensors) output = running->on_host(output, running->own_stream());
+      started->engine->give_back(std::move(started->session));
+    }
+    return by_name(started->engine->outputs, started->tensors);
+  };
+}
+
 std::string Engine::range_warning(const Tensors& given) const {
   const Json ranges = state_->file.report.value("input_ranges", Json::object());
   const std::vector<Tensor> tensors = in_order(inputs(), given);
@@ -177,6 +204,7 @@ void Engine::save(const fs::path& path) const { write_file(path, serialize()); }
 
 Engine deserialize(std::string_view bytes, const LoadOptions& options) {
   engine::EngineFile file = engine::parse(bytes);
+  if (options.recompile) std::erase_if(file.kernels, [](const auto& kernel) { return !cuda::is_choice(kernel.first); });
   const Device device = engine::choose_device(options, &file);
   auto backend = engine::make_backend(device, options.threads, file.kernels);
   engine::log_device(options, *backend);

@@ -122,6 +122,11 @@ void Session::synchronize(void* stream) {
   check_faults();
 }
 
+void* Session::own_stream() {
+  if (!stream_) stream_ = engine_.backend->make_stream();
+  return stream_.get();
+}
+
 void Session::check_faults() {
   if (const int code = std::atomic_ref(*fault_).exchange(0); code != 0) ir::raise_fault(code);
 }

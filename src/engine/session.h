@@ -37,6 +37,7 @@ class Session {
   /// The tensor itself, or a copy once the stream is done.
   Tensor on_host(const Tensor& tensor, void* stream);
   void synchronize(void* stream);
+  void* own_stream();
   /// Throws if a kernel has reported a fault since the last call.
   void check_faults();
 
@@ -55,6 +56,7 @@ class Session {
 
   EngineState& engine_;
   std::shared_ptr<int> fault_;
+  std::shared_ptr<void> stream_;
   Memory scratch_;
   std::map<std::size_t, std::vector<std::shared_ptr<void>>> spare_;  // by size, a power of two
   std::map<lower::Place, std::list<Bound>> bound_;                   // most recently used first

@@ -5,10 +5,12 @@
 
 namespace octavo::engine {
 
-std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, int device, int ranks, cuda::KernelImages& images) {
+std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, int device, int ranks,
+                                 cuda::KernelImages& images) {
   const std::vector<TensorInfo> declared = model::inputs_of(file.model);
   PlanCache plans(file, cuda::kPlanOptions);
-  const auto [first, sizes] = plans.find(plans.start(), lower::as_given(declared, shapes_of(in_order(declared, inputs))));
+  const auto [first, sizes] =
+      plans.find(plans.start(), lower::as_given(declared, shapes_of(in_order(declared, inputs))));
   cuda::precompile(first->plan, {first->plan, sizes}, cuda::Target::of_device(device), images, ranks);
 
   const auto first_steps = std::ranges::count(first->plan.steps, false, &plan::Step::is_setup);
@@ -19,14 +21,14 @@ std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, 
     const bool is_tried = rank < count_of(choice.ranked) && choice.ranked.size() > 1 && std::ssize(round) < first_steps;
     const cuda::Tile& tile = choice.ranked[is_tried ? rank : 0];
     if (!choice.step.is_setup)
-      round.push_back({count_of(round), is_tried ? rank : -1, tile, is_tried ? choice.workload.cost_terms(tile) : cuda::CostTerms(), choice.key});
+      round.push_back({count_of(round), is_tried ? rank : -1, tile,
+                       is_tried ? choice.workload.cost_terms(tile) : cuda::CostTerms(), choice.key});
     return tile;
   };
   const Engine engine = for_brief_use(file.model, cuda::make_backend(device, images, choose), file);
   Tensors on_gpu;
   for (const auto& [name, tensor] : inputs) on_gpu[name] = engine.to_device(tensor);
   for (; rank < ranks; ++rank, round.clear()) {
-    if (getenv("X_LOG")) fmt::print(stderr, "{}@{} ", rank, time(nullptr) % 1000);
     const std::vector<StepTime> times = engine.context().profile(on_gpu);
     for (TileTime& tried : round) {
       tried.milliseconds = times.at(tried.step).milliseconds;

@@ -15,7 +15,8 @@ struct TileTime {
 };
 
 /// Tries each step's first `ranks` tiles by the cost model. Their kernels are added to `images`.
-std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, int device, int ranks, cuda::KernelImages& images);
+std::vector<TileTime> time_tiles(const EngineFile& file, const Tensors& inputs, int device, int ranks,
+                                 cuda::KernelImages& images);
 
 /// Has the engine use the quickest of a few tiles for each step, at the sizes of these inputs.
 void tune(EngineFile& file, const Tensors& inputs, int device);

@@ -26,7 +26,9 @@ Expr softmax_of(const Expr& x, int axis) {
 // Scores are many, and need not be exact.
 Expr with_one_factor(const Expr& score) {
   return rewrite(score, [](const Expr& node) -> Expr {
-    if ((node->op != Op::Mul && node->op != Op::Div) || node->type != DType::Float32 || !std::isnormal(node[1].number().value_or(0))) return {};
+    if ((node->op != Op::Mul && node->op != Op::Div) || node->type != DType::Float32 ||
+        !std::isnormal(node[1].number().value_or(0)))
+      return {};
     const double factor = std::pow(node[1].number().value_or(1), node->op == Op::Div ? -1 : 1);
     const std::optional<double> inner = node[0]->op == Op::Mul ? node[0][1].number() : std::nullopt;
     return inner ? node[0][0] * (*inner * factor) : node[0] * factor;

@@ -51,6 +51,8 @@ class Backend {
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   /// An integer, at first 0, that both the host and the device can reach.
   virtual std::shared_ptr<int> allocate_fault() = 0;
+  /// One whose work waits for no other's; null if the device has no streams.
+  virtual std::shared_ptr<void> make_stream() { return {}; }
   /// Either side may be on the host or on this device.
   virtual void copy(const Tensor& to, const Tensor& from, void* stream) = 0;
   virtual void synchronize(void* stream) = 0;

@@ -48,12 +48,14 @@ std::vector<int> buffers_used(const Step& step) {
 }
 
 // Gives the size of the block. A buffer is held for at most `reach` steps after its last use.
-int64_t place_buffers(const Plan& plan, const std::vector<int64_t>& bytes, bool reuse, int reach, std::vector<int64_t>& offsets) {
+int64_t place_buffers(const Plan& plan, const std::vector<int64_t>& bytes, bool reuse, int reach,
+                      std::vector<int64_t>& offsets) {
   const int count = count_of(plan.steps);
   std::vector<int> held_until(plan.buffers.size());
   for (int i = 0; i < count; ++i) {
     const Step& step = plan.steps[i];
-    for (const int buffer : buffers_used(step)) held_until[buffer] = std::max(held_until[buffer], std::clamp(step.last_beside, i, i + reach));
+    for (const int buffer : buffers_used(step))
+      held_until[buffer] = std::max(held_until[buffer], std::clamp(step.last_beside, i, i + reach));
     // What the setup steps wrote must outlive every run.
     if (step.is_setup || !reuse) held_until[step.store.buffer] = count;
   }
@@ -61,7 +63,8 @@ int64_t place_buffers(const Plan& plan, const std::vector<int64_t>& bytes, bool 
   std::vector<std::vector<int>> released(count + 1);
   Allocator allocator;
   for (int i = 0; i < count; ++i) {
-    if (const int written = plan.steps[i].store.buffer; plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
+    if (const int written = plan.steps[i].store.buffer;
+        plan.buffers[written].kind == Buffer::Kind::Scratch && offsets[written] < 0) {
       offsets[written] = allocator.take(bytes[written]);
       released[held_until[written]].push_back(written);
     }
@@ -87,8 +90,8 @@ Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse) : sizes(st
 bool Binding::overwrites(const Step& later, const Step& earlier) const {
   const int written = later.store.buffer;
   return std::ranges::any_of(buffers_used(earlier), [&](int used) {
-    return used != written && std::min(offsets[used], offsets[written]) >= 0 && offsets[used] < offsets[written] + bytes[written] &&
-           offsets[written] < offsets[used] + bytes[used];
+    return used != written && std::min(offsets[used], offsets[written]) >= 0 &&
+           offsets[used] < offsets[written] + bytes[written] && offsets[written] < offsets[used] + bytes[used];
   });
 }
 

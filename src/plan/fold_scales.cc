@@ -177,6 +177,28 @@ bool sums_integers(const ir::Value& value) {
   return reduce != nullptr && reduce->combine == Op::Add && reduce->term->type == DType::Int32 && is_byte(value.dtype);
 }
 
+// A sum of dequantized bytes is a sum of integers, dequantized.
+void sum_bytes_first(ir::Graph& graph, ir::Value& value) {
+  if (!value.reduces_by(Op::Add)) return;
+  auto& reduce = std::get<ir::Reduce>(value.primitive);
+  const auto is_invariant = [&](const Expr& x) {
+    return !any_node(x, [&](const Expr& node) { return node->op == Op::Index && node->slot >= value.rank(); });
+  };
+  Expr term = reduce.term, factor = ir::cast(1, DType::Float32);
+  for (; term->op == Op::Mul && term->type == DType::Float32 && is_invariant(term[1]); term = Expr(term[0]))
+    factor = term[1] * factor;
+  if (term->op != Op::Cast || term->type != DType::Float32) return;
+  const bool has_zero = term[0]->op == Op::Sub && term[0][1]->op == Op::Literal;
+  const Expr byte = has_zero ? term[0][0] : term[0];
+  const Dim count = product(reduce.window);
+  if (byte->op != Op::Load || !is_byte(graph[byte->slot].dtype) || graph.guards.less(kMaxElements / 512, count)) return;
+  const Expr sum = Expr::accumulator(DType::Int32) - (has_zero ? term[0][1] * count : 0);
+  reduce.term = byte;
+  value.body = rewrite(value.body, [&](const Expr& node) {
+    return node->op == Op::Accumulator ? cast(sum, DType::Float32) * factor : Expr();
+  });
+}
+
 }  // namespace
 
 std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value& conv) {
@@ -186,6 +208,7 @@ std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value&
 void fold_scales(ir::Graph& graph) {
   for (const ir::ValueId id : graph.schedule(graph.outputs)) {
     ir::Value& value = graph[id];
+    sum_bytes_first(graph, value);
     if (!sums_integers(value) || value.rank() <= kChannelAxis) continue;
     const Dim channels = value.shape[kChannelAxis];
     if (channels.is_constant() && channels != 0) value.body = Folder(graph, channels.sample()).simplify(value.body);

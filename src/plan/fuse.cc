@@ -156,22 +156,22 @@ class Fuser {
 
 }  // namespace
 
-  std::optional<ir::Index> inverse_index(ir::Graph& graph, const Value& reader, const Expr& load) {
-    const Value& source = graph[load->slot];
-    ir::Index inverse(reader.rank());
-    for (int axis = 0; axis < source.rank(); ++axis) {
-      if (source.shape[axis] == 1) continue;
-      const Expr& index = load[axis];
-      if (index->op != Op::Index || inverse[index->slot]) return std::nullopt;
-      if (!graph.guards.equal(reader.shape[index->slot], source.shape[axis])) return std::nullopt;
-      inverse[index->slot] = Expr::index(axis);
-    }
-    for (int axis = 0; axis < reader.rank(); ++axis) {
-      if (!inverse[axis] && reader.shape[axis] != 1) return std::nullopt;
-      if (!inverse[axis]) inverse[axis] = 0;
-    }
-    return inverse;
+std::optional<ir::Index> inverse_index(ir::Graph& graph, const Value& reader, const Expr& load) {
+  const Value& source = graph[load->slot];
+  ir::Index inverse(reader.rank());
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    if (source.shape[axis] == 1) continue;
+    const Expr& index = load[axis];
+    if (index->op != Op::Index || inverse[index->slot]) return std::nullopt;
+    if (!graph.guards.equal(reader.shape[index->slot], source.shape[axis])) return std::nullopt;
+    inverse[index->slot] = Expr::index(axis);
   }
+  for (int axis = 0; axis < reader.rank(); ++axis) {
+    if (!inverse[axis] && reader.shape[axis] != 1) return std::nullopt;
+    if (!inverse[axis]) inverse[axis] = 0;
+  }
+  return inverse;
+}
 
 void fuse(ir::Graph& graph) { Fuser(graph).run(); }
 

@@ -1,5 +1,5 @@
-// A Map after a Reshape, a Concat or a pixel shuffle would be a step of its own that reads floats. Applied before them it
-// becomes the epilogue of the layers that they move.
+// A Map after a Reshape, a Concat or a pixel shuffle would be a step of its own that reads floats. Applied before them
+// it becomes the epilogue of the layers that they move.
 #include "ir/reference.h"
 #include "plan/passes.h"
 
@@ -19,7 +19,8 @@ bool depends_only_on_channel(const Expr& root) {
 }
 
 Expr with_element(const Expr& body, ValueId source, const Expr& element) {
-  return rewrite(body, [&](const Expr& node) { return node->op == Op::Load && node->slot == source ? element : Expr(); });
+  return rewrite(body,
+                 [&](const Expr& node) { return node->op == Op::Load && node->slot == source ? element : Expr(); });
 }
 
 // The largest value of a sum of multiples of remainders of coordinates; infinite for anything else.
@@ -57,7 +58,8 @@ class Hoister {
     const Value& value = graph_[id];
     if (readers_[id].size() != 1 || is_byte(value.dtype)) return false;
     if (const auto* reshape = value.as<ir::Reshape>())
-      return matching_groups(graph_.guards, value.shape, graph_[reshape->input].shape) && has_open_epilogues(reshape->input);
+      return matching_groups(graph_.guards, value.shape, graph_[reshape->input].shape) &&
+             has_open_epilogues(reshape->input);
     if (const auto* concat = value.as<ir::Concat>())
       return std::ranges::all_of(concat->parts, [&](ValueId part) { return has_open_epilogues(part); });
     if (graph_.is_view(id)) return inverse_index(graph_, value, value.body) && has_open_epilogues(value.body->slot);
@@ -112,7 +114,8 @@ class Hoister {
     if (!layer.is<ir::Conv>()) return body;
     return rewrite(body, [&](const Expr& node) -> Expr {
       const auto is_open = [&](const Expr& x) {
-        return x->op == Op::Size || x->op == Op::Accumulator || (x->op == Op::Load && !graph_[x->slot].is<ir::Constant>());
+        return x->op == Op::Size || x->op == Op::Accumulator ||
+               (x->op == Op::Load && !graph_[x->slot].is<ir::Constant>());
       };
       if (node->op != Op::Load || !depends_only_on_channel(node) || any_node(node, is_open)) return {};
       const Tensor table = ir::evaluate({{}, node->type, {1, layer.shape[kChannelAxis]}, ir::Map{}, node}, {},
@@ -130,8 +133,8 @@ class Hoister {
     return true;
   }
 
-  // A shuffle reads filter channel + phase * channels, or channel * phases + phase. The second is turned into the first,
-  // so that it copies whole pixels.
+  // A shuffle reads filter channel + phase * channels, or channel * phases + phase. The second is turned into the
+  // first, so that it copies whole pixels.
   bool past_shuffle(ValueId id, Value reader, const Expr& load) {
     Value& layer = graph_[load->slot];
     if (!layer.is<ir::Conv>() || !has_open_epilogues(load->slot) || reader.rank() != layer.rank() ||
@@ -152,7 +155,8 @@ class Hoister {
     if (step * channels == filters && upper_bound(filter.rest) < static_cast<double>(step) &&
         layer.as<ir::Conv>()->groups == 1 && !layer.as<ir::Conv>()->is_depthwise) {
       Tensor& weights = std::get<ir::Conv>(layer.primitive).weights;
-      weights = transposed(weights.reshaped({channels, step, weights.elements() / filters}), {1, 0, 2}).reshaped(weights.shape());
+      weights = transposed(weights.reshaped({channels, step, weights.elements() / filters}), {1, 0, 2})
+                    .reshaped(weights.shape());
       index[kChannelAxis] = Expr::index(kChannelAxis) % channels * step + Expr::index(kChannelAxis) / channels;
       layer.body = tabulated(substitute(layer.body, index), layer);
       source[kChannelAxis] = Expr::index(kChannelAxis) + filter.rest * channels;

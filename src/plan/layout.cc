@@ -18,7 +18,8 @@ struct Wish {
 
 class Layout {
  public:
-  Layout(Plan& plan, bool reads_planes) : plan_(plan), graph_(plan.graph), placed_(plan.placements), reads_planes_(reads_planes) {}
+  Layout(Plan& plan, bool reads_planes)
+      : plan_(plan), graph_(plan.graph), placed_(plan.placements), reads_planes_(reads_planes) {}
 
   std::vector<ValueId> run() {
     const std::vector<ValueId> order = graph_.schedule(graph_.outputs);
@@ -51,7 +52,9 @@ class Layout {
     return axis;
   }
 
-  bool takes_planes(const ir::Conv& conv) const { return reads_planes_ && conv.all_channels() <= 4 && !conv.is_depthwise; }
+  bool takes_planes(const ir::Conv& conv) const {
+    return reads_planes_ && conv.all_channels() <= 4 && !conv.is_depthwise;
+  }
 
   void wish_for(ValueId id, Wish wish) {
     if (wish.axis < 0 || (graph_[id].shape[wish.axis] == 1 && wish.strength != Wish::OfConv)) return;

@@ -13,7 +13,9 @@ Order::Order(int steps, const std::function<bool(int later, int earlier)>& must_
   }
 }
 
-bool reads_from(const Step& later, const Step& earlier) { return std::ranges::count(later.buffers_read(), earlier.store.buffer) > 0; }
+bool reads_from(const Step& later, const Step& earlier) {
+  return std::ranges::count(later.buffers_read(), earlier.store.buffer) > 0;
+}
 
 void mark_overlaps(Plan& plan) {
   std::vector<Step>& steps = plan.steps;

@@ -102,7 +102,8 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   fold_scales(graph);
 
   Plan plan{std::move(graph), {}, {}, {}};
-  for (const ir::ValueId id : lay_out(plan, /*reads_planes=*/!options.fold_narrow_inputs)) plan.steps.push_back(make_step(plan, id));
+  for (const ir::ValueId id : lay_out(plan, /*reads_planes=*/!options.fold_narrow_inputs))
+    plan.steps.push_back(make_step(plan, id));
   mark_setup(plan);
   if (options.runs_side_by_side) mark_overlaps(plan);
 

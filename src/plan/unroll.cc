@@ -41,7 +41,8 @@ void unroll_reductions(ir::Graph& graph) {
     const auto is_sibling = [&](ValueId other) {
       return is_short_reduction(graph[other]) && product(graph[other].shape) == product(graph[id].shape);
     };
-    if (absorbed.contains(id) || !is_short_reduction(graph[id]) || std::ranges::none_of(graph[id].operands(), is_sibling))
+    if (absorbed.contains(id) || !is_short_reduction(graph[id]) ||
+        std::ranges::none_of(graph[id].operands(), is_sibling))
       return;
     Value fused = graph[id];
     fused.body = unrolled(fused, ir::loop_index(fused.rank()));

@@ -73,7 +73,7 @@ class Queries {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       first_key + kCount <= Layer::window(a) ? score<true, kCount>(a, half, first_key, scores)
-                                            : score<false, kCount>(a, half, first_key, scores);
+                                             : score<false, kCount>(a, half, first_key, scores);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) weigh<kCount>(half, scores, weights[half]);
@@ -99,7 +99,8 @@ class Queries {
         partial.total = total;
       }
 #pragma unroll
-      for (int i = 0; i < 4 * kWidthSteps; ++i) partial.sums[i / 2 * 8 + quad_lane() * 2 + i % 2] = sums_[i / 2][2 * half + i % 2];
+      for (int i = 0; i < 4 * kWidthSteps; ++i)
+        partial.sums[i / 2 * 8 + quad_lane() * 2 + i % 2] = sums_[i / 2][2 * half + i % 2];
     }
   }
 
@@ -206,6 +207,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   for (int done = 0; done < Tile::kRows * kPieces; done += Tile::kThreads) {
     const int i = done + static_cast<int>(threadIdx.x), query = i / kPieces;
     if (query < Tile::kRows && block_query + query < Layer::rows(a))
-      finish_query(a, partials + query / 16 * 16 * Tile::kSplit + query % 16, matrix_row + block_query + query, i % kPieces * 8);
+      finish_query(a, partials + query / 16 * 16 * Tile::kSplit + query % 16, matrix_row + block_query + query,
+                   i % kPieces * 8);
   }
 }

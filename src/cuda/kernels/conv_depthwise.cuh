@@ -1,5 +1,5 @@
-// Depthwise layers in INT8. A thread has four channels of Tile::kWarpRows by four pixels. It turns each line of its input
-// so that a word holds four neighbours of one channel, and one instruction then takes up to four taps.
+// Depthwise layers in INT8. A thread has four channels of Tile::kWarpRows by four pixels. It turns each line of its
+// input so that a word holds four neighbours of one channel, and one instruction then takes up to four taps.
 #pragma once
 
 #include "conv_geometry.cuh"
@@ -50,7 +50,8 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
     item /= count;
     return static_cast<int>(remainder);
   };
-  const int channel = take(kQuads) * 4, first_x = take(ceil_div(width, 4)) * 4, first_y = take(ceil_div(height, kDown)) * kDown;
+  const int channel = take(kQuads) * 4, first_x = take(ceil_div(width, 4)) * 4,
+            first_y = take(ceil_div(height, kDown)) * kDown;
   const int image = static_cast<int>(item), first_row = (image * height + first_y) * width + first_x;
 
   Piece<16> weights[Layer::kTapsY * kTapWords], start = {};
@@ -69,7 +70,8 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
 #pragma unroll
   for (int i = 0; i < kDown * 16; ++i) sums[i / 16][i / 4 % 4][i % 4] = static_cast<int>(start.word[i % 4]);
   const int x = first_x * Layer::kStrideX - Layer::kPadX, y = first_y * Layer::kStrideY - Layer::kPadY;
-  const Pixel* const corner = Layer::pixels(a) + (((image * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch + channel);
+  const Pixel* const corner =
+      Layer::pixels(a) + (((image * Layer::height(a) + y) * Layer::width(a) + x) * Layer::kPitch + channel);
 #pragma unroll
   for (int down = 0; down < kLines; ++down) {
     Line line;
@@ -88,6 +90,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
 #pragma unroll
   for (int i = 0; i < kDown * 4; ++i) {
     if (first_y + i / 4 < height && first_x + i % 4 < width)
-      finish_lanes<4>(a, first_row + i / 4 * width + i % 4, channel, filters_from<4>(channel), sums[i / 4][i % 4], constants, Layer::kConstants);
+      finish_lanes<4>(a, first_row + i / 4 * width + i % 4, channel, filters_from<4>(channel), sums[i / 4][i % 4],
+                      constants, Layer::kConstants);
   }
 }

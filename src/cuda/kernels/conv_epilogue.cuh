@@ -1,8 +1,8 @@
 // From tensor-core sums to stored results, for every INT8 and FP16 main loop.
 //
-// Filters are permuted when packed so that, in each span of up to 64 bytes of results, a thread's sums are adjacent filters.
-// It then stores whole vectors, with no trip through shared memory.
-// It has no include guard, since a pair of layers includes it once for each.
+// Filters are permuted when packed so that, in each span of up to 64 bytes of results, a thread's sums are adjacent
+// filters. It then stores whole vectors, with no trip through shared memory. It has no include guard, since a pair of
+// layers includes it once for each.
 
 #include "conv_geometry.cuh"
 
@@ -51,7 +51,8 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < 2 * kRowTiles; ++i) rows_[i] = stored_row(first_row + quad_index() + 8 * i);
   }
-  OCTAVO_DEVICE Epilogue(int first_row, int first_column) : Epilogue(first_row, first_column, [](int row) { return row; }) {}
+  OCTAVO_DEVICE Epilogue(int first_row, int first_column)
+      : Epilogue(first_row, first_column, [](int row) { return row; }) {}
 
   OCTAVO_DEVICE int row(int i) const { return rows_[i]; }
 
@@ -83,11 +84,13 @@ class Epilogue {
     const int first = column_ + unit / kRowTiles * kSpan;
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-      bodies_[unit][half].begin(a, least(rows_[unit % kRowTiles * 2 + half], Layer::rows(a) - 1), 0, first, filters_from<kRun>(first));
+      bodies_[unit][half].begin(a, least(rows_[unit % kRowTiles * 2 + half], Layer::rows(a) - 1), 0, first,
+                                filters_from<kRun>(first));
   }
 
   template <class Keep>
-  OCTAVO_DEVICE void finish_unit(const Arguments& a, const float* constants, const Layer::Sum* sums, int unit, const Keep& keep) {
+  OCTAVO_DEVICE void finish_unit(const Arguments& a, const float* constants, const Layer::Sum* sums, int unit,
+                                 const Keep& keep) {
     const int first = column_ + unit / kRowTiles * kSpan;
     Result results[2];
 #pragma unroll
@@ -105,8 +108,8 @@ class Epilogue {
         Result::Value values[4];
 #pragma unroll
         for (int i = 0, j = group * 4; i < 4; ++i, ++j) {
-          values[i] = bodies_[unit][half].at(a, j, existing_filter(first + j),
-                                                     sums[j / 2 * 4 + half * 2 + j % 2], of_filter[i]);
+          values[i] = bodies_[unit][half].at(a, j, existing_filter(first + j), sums[j / 2 * 4 + half * 2 + j % 2],
+                                             of_filter[i]);
         }
         results[half].set_group(group, values);
       }

@@ -35,7 +35,8 @@ OCTAVO_DEVICE const Chunk* tile_weights(const Arguments& a, int column_tile) {
 
 OCTAVO_DEVICE Chunk load_chunk(const Arguments& a, const Window& window, const Place& place) {
   Chunk chunk = padding_chunk(a);
-  if (window.has(a, place.tap, place.channel)) chunk = *reinterpret_cast<const Chunk*>(window.at(a, place.tap, place.channel));
+  if (window.has(a, place.tap, place.channel))
+    chunk = *reinterpret_cast<const Chunk*>(window.at(a, place.tap, place.channel));
   return chunk;
 }
 

@@ -80,7 +80,8 @@ OCTAVO_DEVICE void produce(const Arguments& a, Shared& shared, int column_tile, 
   int opened = least(kSteps, kStages);
   for (int step = 0; step < opened; ++step) open_stage(step, step);
   if constexpr (!Tile::kResident) {
-    for (int step = opened + first_tile; step < kSteps; step += tile_step) prefetch_bytes(weights + step * kWeightBytes, kWeightBytes);
+    for (int step = opened + first_tile; step < kSteps; step += tile_step)
+      prefetch_bytes(weights + step * kWeightBytes, kWeightBytes);
   }
   await_previous_kernel();
 
@@ -131,7 +132,8 @@ OCTAVO_DEVICE void consume(const Arguments& a, Shared& shared, int first_column,
   turn.advance(team * kSteps);
   if constexpr (Tile::kResident) await_phase(&shared.weights_full, 0);
   await_previous_kernel();
-  for (int tile = first_tile + team * tile_step, round = team == 0 ? 1 : 0; tile < tile_count(a); tile += kTeams * tile_step, round ^= 1) {
+  for (int tile = first_tile + team * tile_step, round = team == 0 ? 1 : 0; tile < tile_count(a);
+       tile += kTeams * tile_step, round ^= 1) {
     Epilogue epilogue(in_order(a, tile, tile_count(a)) * Tile::kRows + warp_index() % kTeamWarps * 16, first_column,
                       [&](int row) { return stored_row(a, row); });
     epilogue.prefetch(a);
@@ -163,7 +165,8 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   let_next_kernel_start();
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int column_tile = static_cast<int>(blockIdx.x % kColumnTiles);
-  const int first_tile = static_cast<int>(blockIdx.x / kColumnTiles), tile_step = static_cast<int>(gridDim.x / kColumnTiles);
+  const int first_tile = static_cast<int>(blockIdx.x / kColumnTiles),
+            tile_step = static_cast<int>(gridDim.x / kColumnTiles);
   const bool is_producer = threadIdx.x == kConsumerWarps * 32;
   if (is_producer) {
     for (int stage = 0; stage < kStages; ++stage) {

@@ -2,8 +2,10 @@
 
 /// The body's results for the first `count` of a few adjacent lanes.
 template <int kLanes>
-OCTAVO_DEVICE Lanes<Layer::Result, kLanes> evaluate_lanes(const Arguments& a, const Body<kLanes>& body, int first, int count,
-                                                          const Layer::Sum* sums, const float* constants = nullptr, int constants_per_lane = 0) {
+OCTAVO_DEVICE Lanes<Layer::Result, kLanes> evaluate_lanes(const Arguments& a, const Body<kLanes>& body, int first,
+                                                          int count, const Layer::Sum* sums,
+                                                          const float* constants = nullptr,
+                                                          int constants_per_lane = 0) {
   using Result = Lanes<Layer::Result, kLanes>;
   Result result;
 #pragma unroll
