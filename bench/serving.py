@@ -81,11 +81,11 @@ def detector(folder: Path) -> Rows:
     yield "YOLOv8n at batch 1: fixed engine; dynamic", "; ".join(f"{each:.3f} ms" for each in times)
 
     context, flat, added = engine.context(), {engine.outputs[0].name: torch.empty(1 << 25, device="cuda")}, []
-    for shape in [network.usual, *((1 + i % 5, 3, 96 + 32 * (7 * i % 27), 96 + 32 * (11 * i % 27)) for i in range(27))]:
+    for shape in [network.largest, network.smallest, network.usual, *((1 + i % 5, 3, 96 + 32 * (7 * i % 27), 96 + 32 * (11 * i % 27)) for i in range(27))]:
         run = partial(context.run, {"x": torch.rand(shape, device="cuda")}, flat)
         first, second, third = (seconds(run) for _ in range(3))
         added.append(1000 * (max(first, second) - third))
-    yield "What a new size in its profile adds: median; most", f"{statistics.median(added[1:]):.1f} ms; {max(added[1:]):.1f} ms"
+    yield "What a new size adds, once the profile's three have run: median; most", f"{statistics.median(added[3:]):.1f} ms; {max(added[3:]):.1f} ms"
 
 
 def main() -> None:

@@ -358,7 +358,7 @@ std::string StepSource::print_tile(const Tile& tile) const {
     const int64_t trips = window.is_constant() ? ceil_div(window.sample(), step_.ways) : kMaxElements;
     settings +=
         constant("kLanes", tile.columns) + constant("kWays", step_.ways) + flag("kReduces", step_.term.has_value());
-    settings += constant("kUnroll", trips <= 16 ? std::max<int64_t>(trips, 1) : 4);
+    settings += constant("kUnroll", trips <= 16 ? std::max<int64_t>(trips, 1) : 8);
   } else {
     settings += constant("kRows", tile.rows) + constant("kColumns", tile.columns) + constant("kBlocks", tile.blocks);
     settings += constant("kWarpRows", tile.warp_rows) + constant("kWarpColumns", tile.warp_columns);
@@ -373,9 +373,9 @@ std::string StepSource::print_tile(const Tile& tile) const {
 
 std::string StepSource::print_arguments(const Tile& tile) const {
   return fmt::format(
-      "#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor "
+      "#define OCTAVO_IN_GROUPS {:d}\n#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor "
       "size[{}];\n}};\n",
-      tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
+      tile.in_groups, tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
       parameters_.size() + 1);
 }
 

@@ -36,7 +36,7 @@ std::optional<PairKernel> PairKernel::of(const plan::Plan& plan, int first, cons
 }
 
 bool PairKernel::suits(const plan::Binding& binding, const Target& target) const {
-  return Workload(steps[0], binding, target).gains_from_pair(steps[1], stores_first) &&
+  return Workload(steps[0], binding, target).gains_from_pair(steps[1], stores_first, tiles[0].in_groups) &&
          !binding.overwrites(steps[1], steps[0]);
 }
 

@@ -11,14 +11,11 @@ namespace {
 // By family.
 constexpr std::array<CostTerms, 6> kWeights = {{
     {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
-    {0.47, 0.562, 0.00364, 2.05e-05, 0.0833, 1.43e-05, 0, 0, 6.05e-05, 0, 1.47e-05, 0.00118, 2.35e-05, 3.47e-07,
-     4.6e-08, 4.65e-08, 0.00036, 4.55e-06, 3.14e-05},
-    {0.822, 0.404, 0.000817, 0.000678, 0.0587, 3.35e-05, 3.53e-05, 0, 1.11e-05, 5.99e-06, 0.000311, 7.36e-06, 0,
-     1.83e-07, 7.05e-06, 2.22e-06, 1.16e-06, 0, 3.17e-05},
-    {1.12, 0.0506, 0.000289, 8.09e-05, 0.0665, 3.51e-07, 0, 5.71e-08, 3.77e-05, 3.75e-08, 0.00024, 2.86e-06, 1.01e-06,
-     1.43e-07, 2.58e-06, 9.43e-06, 0.000775, 6.14e-06, 3.69e-05},
-    {0.331, 0, 0.00259, 0.000199, 0, 0, 0.026, 0, 0, 0, 0, 0, 0, 1.12e-05, 0, 0.00653, 0, 0, 0},
-    {1.57, 0, 0, 0.00447, 0, 0, 0.00688, 0, 0, 0, 0, 0, 0, 0.00133, 0, 3.53e-05, 0, 0, 0},
+    {0.421, 0.548, 0.004, 2.85e-05, 0.139, 6.7e-06, 0, 0, 4.92e-05, 0, 6.23e-05, 0.000457, 2.05e-05, 3.32e-07, 1.16e-07, 1.15e-07, 0.000645, 7.23e-06, 3.67e-05},
+    {0.89, 0.402, 0.000814, 0.000675, 0.0527, 2.44e-05, 4.08e-05, 0, 2.36e-05, 5.74e-06, 2.25e-05, 0, 0, 1.82e-07, 7.12e-06, 2.74e-08, 7.23e-07, 0, 3.37e-05},
+    {1.14, 0.0411, 0.000228, 7.66e-05, 0.0659, 5.65e-07, 0, 6.6e-08, 4.27e-05, 3.06e-08, 0.000218, 5.09e-05, 7.95e-07, 1.39e-07, 2.53e-06, 9.17e-06, 0.000773, 6.24e-06, 3.65e-05},
+    {0.314, 0, 0.00245, 0.000344, 0, 0, 0.0242, 0, 0, 0, 0, 0, 0, 1.51e-05, 0, 0.00669, 0, 0, 0},
+    {1.42, 0, 0, 0.00542, 0, 0, 0.00565, 0, 0, 0, 0, 0, 0, 0.00135, 0, 3.66e-05, 0, 0, 0},
 }};
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -59,11 +56,11 @@ int64_t Workload::row_tiles(const Tile& tile) const {
   return ceil_div(rows_ / (outputs_[0] * outputs_[1]) * patches * ceil_div(lanes_, 4), tile.threads);
 }
 
-// It does if what passes between them is too large for the cache, and takes longer to move than `mma.sync` adds.
-bool Workload::gains_from_pair(const plan::Step& next, bool stores_first) const {
-  constexpr int64_t kCachedBytes = 128 << 10, kProductsPerByte = 64;
+// It does if what passes between them is too large for the cache, and takes longer to move than the slower products add.
+bool Workload::gains_from_pair(const plan::Step& next, bool stores_first, bool in_groups) const {
+  constexpr int64_t kCachedBytes = 128 << 10;
   const int64_t products = (step_.conv ? step_.conv->weights.elements() / lanes_ : 0) + next.lanes.sample();
-  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= kProductsPerByte * (stores_first ? 2 : 3);
+  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= (in_groups ? 128 : 64) * (stores_first ? 2 : 3);
 }
 
 CostTerms Workload::cost_terms(const Tile& tile) const {
@@ -112,8 +109,8 @@ CostTerms Workload::product_terms(const Tile& tile) const {
       busiest * tile.rows,
       std::min<double>(busiest, tile.blocks) * tile.rows * depth / tile.shifts,
       // Products, shared memory, the second-level cache, rows copied, epilogues, and memory.
-      busiest * elements * depth,
-      busiest * tile.rows * depth * (1 + tile.columns / 64.0),
+      busiest * elements * depth * (tile.in_groups ? 0.5 : 1),
+      busiest * tile.rows * depth * (1 + tile.columns / (tile.in_groups ? 256.0 : 64.0)),
       busiest * (tile.rows * depth / tile.shifts + (tile.resident ? 0 : weights)),
       busiest * tile.rows * real(steps) / tile.shifts * (channel_bytes(conv) % tile.depth == 0 ? 1 : 2),
       busiest * elements * (instructions_ + 64.0 / tile.span),

@@ -21,7 +21,7 @@ class Workload {
   }
 
   /// Whether one kernel for this step and the next is quicker than two.
-  bool gains_from_pair(const plan::Step& next, bool stores_first) const;
+  bool gains_from_pair(const plan::Step& next, bool stores_first, bool in_groups) const;
   CostTerms cost_terms(const Tile& tile) const;
   /// The positions of `tiles`, quickest first.
   std::vector<int> rank(const std::vector<Tile>& tiles) const;

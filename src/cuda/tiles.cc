@@ -165,6 +165,8 @@ class Candidates {
         if (warp_rows * columns > 1024) --tile.blocks;
         while (tile.blocks > 1 && bytes > budget(tile)) --tile.blocks;
         add(tile, bytes);
+        tile.in_groups = true;
+        if (target_.has_wgmma() && conv_.is_integer() && split == 1 && columns >= 32) add(tile, bytes);
       }
     }
   }
@@ -258,6 +260,7 @@ std::string Tile::text() const {
   for (const auto& [name, count] : {std::pair("split", split), {"teams", teams}, {"shifts", shifts}}) {
     if (count > 1) text += fmt::format(" {} {}", name, count);
   }
+  if (in_groups) text += " in groups";
   return text + fmt::format(" ({}x{}, {})", blocks, threads, depth);
 }
 
@@ -313,12 +316,15 @@ std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan
       next.filters() > 128 || wide.filters() < 48 || wide.filters() > 512)
     return std::nullopt;
 
+  // Wider sums leave registers for fewer warps.
+  const int threads = next.filters() > 64 || channel_bytes(wide) > 64 ? 384 : 512;
   std::array<Tile, 2> tiles;
   int64_t bytes = 0;
   for (const int i : {0, 1}) {
     const plan::Step& step = i == 0 ? first : second;
     const int columns = i == 0 ? 64 : static_cast<int>(round_up(next.filters(), 32));
-    tiles[i] = {Family::Pair, 256, columns, 16, columns, 512};
+    tiles[i] = {Family::Pair, threads / 2, columns, 16, columns, threads};
+    tiles[i].in_groups = target.has_wgmma();
     tiles[i].span = span_of(columns, size_of(step.store.dtype));
     bytes += round_up(int64_t{step.lanes.sample()}, columns) *
              (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth +

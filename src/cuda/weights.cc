@@ -38,10 +38,20 @@ Tensor pack_depthwise(const Convolution& conv) {
   return packed;
 }
 
+// A thread gives `wgmma` 16 adjacent bytes of a row, as every fourth word of the 64. The weights follow suit, swizzled.
+void order_for_registers(const Tensor& packed) {
+  for (int64_t column = 0; column < packed.elements() / 64; ++column) {
+    int* const words = packed.data<int>() + column * 16;
+    std::array<int, 16> given;
+    std::copy_n(words, given.size(), given.begin());
+    for (int word = 0; word < 16; ++word) words[(word % 4 ^ column / 2 % 4) * 4 + word / 4] = given[word];
+  }
+}
+
 }  // namespace
 
 std::array<int, 4> packing_key(const Tile& tile) {
-  return {tile.family == Family::Wgmma ? tile.shifts : 0, tile.columns, tile.span, tile.depth};
+  return {tile.family == Family::Wgmma ? tile.shifts : tile.in_groups ? -1 : 0, tile.columns, tile.span, tile.depth};
 }
 
 Tensor pack_weights(const Convolution& conv, const Tile& tile) {
@@ -68,6 +78,7 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
       }
     }
   }
+  if (tile.in_groups) order_for_registers(packed);
   return packed;
 }
 

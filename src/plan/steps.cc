@@ -10,7 +10,7 @@ using ir::Expr;
 using ir::Op;
 
 // Fewer lanes than this waste most of a vector.
-constexpr int64_t kFewLanes = 8;
+constexpr int64_t kFewLanes = 8, kShortWindow = 128;
 
 struct Axis {
   int logical;  // the innermost of the value's axes that it stands for; -1 for none
@@ -59,6 +59,9 @@ class StepBuilder {
       step_.term = ir::Program(reduce->term);
       step_.combine = reduce->combine;
       step_.ways = value_.is_product() ? 1 : reduction_ways(reduce->window);
+      // The order of an integer sum is free, and fewer ways leave more of a warp to read adjacent lanes.
+      if (reduce->combine == Op::Add && reduce->term->type == DType::Int32 && lane.size.sample() >= kFewLanes)
+        step_.ways = std::min(step_.ways, product(reduce->window).sample() <= kShortWindow ? 4 : 16);
     }
     if (is_conv) step_.conv = convolution(*value_.as<ir::Conv>());
     return std::move(step_);

@@ -206,6 +206,7 @@ void lower_registers() {}
 template <int kCount>
 void raise_registers() {}
 
+inline void publish_shared_memory() {}
 inline void begin_products() {}
 inline void commit_products() {}
 template <int kPending>
@@ -215,16 +216,30 @@ void await_products() {
 template <class Sums>
 void pin_sums(Sums&) {}
 
-template <bool kSigned, class Sum, int kCount>
-__attribute__((noinline)) void wgmma(Sum (&sums)[kCount], u64 rows, u64 columns) {
-  const auto word = [](u64 descriptor, int row, int k) {
-    const int width = 256 >> (descriptor >> 62);
-    const u32 address = (descriptor & 0x3FFF) * 16 + row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * width + k;
-    return *reinterpret_cast<const u32*>(swizzled(address, width));
-  };
-  const int thread = threadIdx.x % 128;
+inline u32 described_word(u64 descriptor, int row, int k) {
+  const int width = 256 >> (descriptor >> 62);
+  const u32 address = (descriptor & 0x3FFF) * 16 + row / 8 * (descriptor >> 32 & 0x3FFF) * 16 + row % 8 * width + k;
+  return *reinterpret_cast<const u32*>(swizzled(address, width));
+}
+
+/// `row_word(row, k)` counts rows within the warp's 16.
+template <bool kSigned, class Sum, int kCount, class RowWord>
+__attribute__((noinline)) void add_group_products(Sum (&sums)[kCount], const RowWord& row_word, u64 columns) {
+  const int lane = threadIdx.x % 32;
   for (int i = 0; i < kCount; ++i) {
-    const int row = thread / 32 * 16 + thread % 32 / 4 + i % 4 / 2 * 8, column = i / 4 * 8 + thread % 4 * 2 + i % 2;
-    for (int k = 0; k < 32; k += 4) add_products<kSigned>(sums[i], word(rows, row, k), word(columns, column, k));
+    const int row = lane / 4 + i % 4 / 2 * 8, column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 32; k += 4) add_products<kSigned>(sums[i], row_word(row, k), described_word(columns, column, k));
   }
+}
+
+template <bool kSigned, class Sum, int kCount>
+void wgmma(Sum (&sums)[kCount], u64 rows, u64 columns) {
+  const int first = threadIdx.x % 128 / 32 * 16;
+  add_group_products<kSigned>(sums, [&](int row, int k) { return described_word(rows, first + row, k); }, columns);
+}
+
+template <bool kSigned, int kCount>
+void wgmma(int (&sums)[kCount], const u32* upper, const u32* lower, u64 columns) {
+  const u32 mine[4] = {upper[0], upper[1], lower[0], lower[1]}, *all = twin::exchange(mine, 4);
+  add_group_products<kSigned>(sums, [&](int row, int k) { return all[(row % 8 * 4 + k % 16 / 4) * 8 + row / 8 * 2 + k / 16]; }, columns);
 }

@@ -15,6 +15,12 @@ constexpr int kConstantBytes = Layer::kConstants * Tile::kColumns * sizeof(float
 /// [16 rows][8 columns][upper or lower row][column]
 using Sums = Layer::Sum[kRowTiles][Tile::kWarpColumns / 2];
 
+/// Tells `wgmma` of rows of Tile::kDepth bytes, swizzled over that width.
+OCTAVO_DEVICE u64 matrix_descriptor(const void* tile) {
+  constexpr u64 kSwizzle = Tile::kDepth == 128 ? 1 : Tile::kDepth == 64 ? 2 : 3;
+  return (shared_address(tile) & 0x3FFFF) >> 4 | 1ULL << 16 | u64{8 * Tile::kDepth >> 4} << 32 | kSwizzle << 62;
+}
+
 /// Copies the epilogue's per-filter constants to shared memory, ordered so that a quad reads 64 adjacent bytes.
 OCTAVO_DEVICE void stage_constants(const Arguments& a, int first_column, float* constants) {
   for (int i = static_cast<int>(threadIdx.x); i < Tile::kColumns; i += Tile::kThreads) {

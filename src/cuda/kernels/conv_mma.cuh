@@ -53,6 +53,37 @@ OCTAVO_DEVICE void start_all_sums(const Arguments& a, int first_column, Sums& su
   for (int row = 0; row < 2 * kRowTiles; ++row) start_sums(a, first_column, row, 0, sums);
 }
 
+#if OCTAVO_IN_GROUPS
+// Four warps share each read of the weights. They must take the same path, and their products end only when awaited.
+OCTAVO_DEVICE void await_columns() {
+  await_copies<0>();
+  publish_shared_memory();
+  __syncthreads();
+}
+
+OCTAVO_DEVICE void await_steps(Sums& sums) {
+  await_products<0>();
+#pragma unroll
+  for (auto& tile : sums) pin_sums(tile);
+}
+
+OCTAVO_DEVICE void multiply_step(const Chunk (&rows)[2 * kRowTiles], const Chunk* weights, Sums& sums) {
+  begin_products();
+#pragma unroll
+  for (int i = 0; i < 2 * kRowTiles; ++i) {
+    const int m = i % kRowTiles, word = i / kRowTiles * 2;
+    wgmma<kSignedPixels>(sums[m], rows[2 * m].word + word, rows[2 * m + 1].word + word, matrix_descriptor(weights) + word);
+  }
+  commit_products();
+}
+#else
+OCTAVO_DEVICE void await_columns() {
+  await_copies<0>();
+  __syncthreads();
+}
+
+OCTAVO_DEVICE void await_steps(Sums&) {}
+
 /// `weights` is the warp's part of one step, in shared memory.
 OCTAVO_DEVICE void multiply_step(const Chunk (&rows)[2 * kRowTiles], const Chunk* weights, Sums& sums) {
 #pragma unroll
@@ -67,3 +98,4 @@ OCTAVO_DEVICE void multiply_step(const Chunk (&rows)[2 * kRowTiles], const Chunk
     }
   }
 }
+#endif

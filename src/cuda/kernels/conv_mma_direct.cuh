@@ -11,6 +11,7 @@ constexpr int kSumChunks = kRowTiles * Tile::kWarpColumns / 8;  // per thread
 OCTAVO_DEVICE void multiply_depth(const Arguments& a, const Window (&windows)[2 * kRowTiles], int first_step,
                                   const Chunk* weights, Sums& sums) {
   const auto exists = [&](int i) { return i < kWarpSteps && (kSteps % kSplit == 0 || first_step + i < kSteps); };
+  await_steps(sums);
 #pragma unroll
   for (int batch = 0; batch < kWarpSteps; batch += Tile::kStages) {
     Chunk rows[Tile::kStages][2 * kRowTiles];
@@ -25,6 +26,7 @@ OCTAVO_DEVICE void multiply_depth(const Arguments& a, const Window (&windows)[2 
     for (int i = 0; i < Tile::kStages; ++i) {
       if (exists(batch + i)) multiply_step(rows[i], weights + (first_step + batch + i) * kStepChunks, sums);
     }
+    await_steps(sums);
   }
 }
 
@@ -73,8 +75,7 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
     if (split == 0) start_all_sums(a, first_column, sums);
   };
   prepare();
-  await_copies<0>();
-  __syncthreads();
+  await_columns();
   await_previous_kernel();
 
   while (true) {

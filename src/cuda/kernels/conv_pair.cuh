@@ -31,14 +31,17 @@ OCTAVO_DEVICE void pass_rows(const Arguments& a, const Shared& shared, int row) 
   last.prefetch(a);
   second::Sums totals;
   second::start_all_sums(a, 0, totals);
+  second::await_steps(totals);
 
 #pragma unroll
   for (int slice = 0; slice < kSlices; ++slice) {
     first::Sums sums;
     first::start_all_sums(a, slice * Tile::kColumns, sums);
+    first::await_steps(sums);
 #pragma unroll
     for (int step = 0; step < first::kSteps; ++step)
       first::multiply_step(pixels[step], shared.first_weights[slice][step], sums);
+    first::await_steps(sums);
     Chunk between[2];
     slices[slice].finish(a, shared.first_constants[slice], sums, [&](int half, const first::Epilogue::Result& result) {
       memcpy(&between[half], &result, sizeof result);
@@ -47,6 +50,7 @@ OCTAVO_DEVICE void pass_rows(const Arguments& a, const Shared& shared, int row) 
     if (slice + kSlicesAhead < kSlices) read_ahead(slice + kSlicesAhead);
     second::multiply_step(between, shared.second_weights[slice], totals);
   }
+  second::await_steps(totals);
   last.finish(a, shared.second_constants, totals);
 }
 
@@ -57,17 +61,15 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   for (int slice = 0; slice < kSlices; ++slice)
     first::fetch_columns(a, slice, shared.first_weights[slice][0], shared.first_constants[slice]);
   second::fetch_columns(a, 0, shared.second_weights[0], shared.second_constants);
-  await_copies<0>();
-  __syncthreads();
+  first::await_columns();
   await_previous_kernel();
 
   // Neighbouring blocks take neighbouring tiles, so that the last round is spread over all of them.
-  const int tiles = ceil_div(first::Layer::rows(a), 16), blocks = static_cast<int>(gridDim.x);
+  const int tiles = ceil_div(first::Layer::rows(a), 64), blocks = static_cast<int>(gridDim.x);
 #pragma unroll 1
-  for (int tile = warp_index() * blocks + static_cast<int>(blockIdx.x); tile < tiles;
-       tile += Tile::kThreads / 32 * blocks) {
+  for (int tile = warp_index() / 4 * blocks + static_cast<int>(blockIdx.x); tile < tiles; tile += Tile::kThreads / 128 * blocks) {
     // The barrier keeps the compiler from holding weights in registers from one round to the next.
     __syncwarp();
-    pass_rows(a, shared, in_order(a, tile, tiles) * 16);
+    pass_rows(a, shared, in_order(a, tile, tiles) * 64 + warp_index() % 4 * 16);
   }
 }

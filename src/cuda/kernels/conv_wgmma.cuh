@@ -44,11 +44,6 @@ OCTAVO_DEVICE int stored_row(const Arguments& a, int row) {
   return x < width ? row * width + x : Layer::rows(a);
 }
 
-OCTAVO_DEVICE u64 matrix_descriptor(const void* tile) {
-  constexpr u64 kSwizzle = kDepth == 128 ? 1 : kDepth == 64 ? 2 : 3;
-  return (shared_address(tile) & 0x3FFFF) >> 4 | 1ULL << 16 | u64{8 * kDepth >> 4} << 32 | kSwizzle << 62;
-}
-
 /// The copy engine pads with 0, not the zero point, so the correction depends on how many taps each side cuts off.
 OCTAVO_DEVICE int border_of(const Arguments& a, int row) {
   if constexpr (!Layer::kHasZeroPoint || !Layer::kIsPadded) return 0;

@@ -251,6 +251,9 @@ OCTAVO_DEVICE void load_windows(void* to, const TensorMap& map, int channel, int
       : "memory");
 }
 
+/// Lets `wgmma` see what this thread has written to shared memory, after a barrier.
+OCTAVO_DEVICE void publish_shared_memory() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 OCTAVO_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 OCTAVO_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -314,6 +317,23 @@ OCTAVO_WGMMA(128, 64)
 OCTAVO_WGMMA(160, 80)
 OCTAVO_WGMMA(192, 96)
 OCTAVO_WGMMA(256, 128)
+// The same with the rows in registers, as `mma` takes them. Their operands follow the sums.
+#define OCTAVO_WGMMA_FROM(types, width, count, registers)                                                      \
+  asm volatile("{.reg .pred p; setp.eq.b32 p, 0, 0; wgmma.mma_async.sync.aligned.m64n" #width "k32.s32." types \
+               " {" OCTAVO_LIST_##count "}, {" registers "}, %1, p;}"                                          \
+               : "=l"(unused), "+l"(columns), OCTAVO_SUMS_##count("+r", 0)                                     \
+               : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]))
+#define OCTAVO_WGMMA_FROM_REGISTERS(width, count, registers)                                         \
+  template <bool kSigned>                                                                            \
+  OCTAVO_DEVICE void wgmma(int (&sums)[count], const u32* upper, const u32* lower, u64 columns) {    \
+    u64 unused;                                                                                      \
+    if constexpr (kSigned) OCTAVO_WGMMA_FROM("s8.s8", width, count, registers);                      \
+    else OCTAVO_WGMMA_FROM("u8.s8", width, count, registers);                                        \
+  }
+OCTAVO_WGMMA_FROM_REGISTERS(32, 16, "%18,%19,%20,%21")
+OCTAVO_WGMMA_FROM_REGISTERS(64, 32, "%34,%35,%36,%37")
+OCTAVO_WGMMA_FROM_REGISTERS(96, 48, "%50,%51,%52,%53")
+OCTAVO_WGMMA_FROM_REGISTERS(128, 64, "%66,%67,%68,%69")
 // clang-format on
 
 #endif
