@@ -24,8 +24,16 @@ def load_and_run(model: Path) -> list[float]:
 
     import octavo
 
-    loaders = {".engine": lambda: octavo.load(model, "cpu", 1).run, ".qdq": lambda: peers.onnx_runtime(model, 1), ".xml": lambda: peers.openvino(model, 1)}
-    inputs, before, start = {"x": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}, peak_megabytes(), time.perf_counter()
+    loaders = {
+        ".engine": lambda: octavo.load(model, "cpu", 1).run,
+        ".qdq": lambda: peers.onnx_runtime(model, 1),
+        ".xml": lambda: peers.openvino(model, 1),
+    }
+    inputs, before, start = (
+        {"x": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)},
+        peak_megabytes(),
+        time.perf_counter(),
+    )
     run = loaders[model.suffix]()
     loaded = time.perf_counter()
     run(inputs)
@@ -50,10 +58,19 @@ def main() -> None:
     options = parser.parse_args()
     model = cpu.prepare("ResNet-50", options.work)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        tries = {name: pool.map(load_and_run, [model.with_suffix(suffix)] * 3, chunksize=1) for name, suffix in RUNTIMES.items()}
+        tries = {
+            name: pool.map(load_and_run, [model.with_suffix(suffix)] * 3, chunksize=1)
+            for name, suffix in RUNTIMES.items()
+        }
     rows = [[name, *(f"{min(column):.0f}" for column in zip(*each, strict=True))] for name, each in tries.items()]
     caption = f"ResNet-50 in INT8 on one thread, least of three. `run` on a tiny model takes {small_call_microseconds(options.work):.1f} microseconds."
-    tables.publish("footprint", caption, ["Runtime", "Load, ms", "To the first result, ms", "Memory added, MB"], rows, options.write)
+    tables.publish(
+        "footprint",
+        caption,
+        ["Runtime", "Load, ms", "To the first result, ms", "Memory added, MB"],
+        rows,
+        options.write,
+    )
 
 
 if __name__ == "__main__":

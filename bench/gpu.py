@@ -41,8 +41,13 @@ ON_OLDER_KERNELS = ("ResNet-50", "YOLOv8n")
 
 def build_engines(name: str, folder: Path) -> None:
     network = zoo.ALL[name]
-    model, samples = network.export(folder / f"{zoo.file_name(name)}.onnx"), [network.arrays(1, seed) for seed in range(2)]
-    octavo.build(model, "int8", calibration=samples, device="cpu", threads=2, max_error=None).save(model.with_suffix(".int8"))
+    model, samples = (
+        network.export(folder / f"{zoo.file_name(name)}.onnx"),
+        [network.arrays(1, seed) for seed in range(2)],
+    )
+    octavo.build(model, "int8", calibration=samples, device="cpu", threads=2, max_error=None).save(
+        model.with_suffix(".int8")
+    )
     if name in OTHERS:
         octavo.build(model, "fp16", device="cpu").save(model.with_suffix(".fp16"))
 
@@ -97,10 +102,14 @@ def main() -> None:
 
     caption = f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. Milliseconds per run."
     header = ["Model", "Input", "Inductor FP16", "octavo INT8", "Speed-up"]
-    tuned_on, others = ({case: each for case, each in times.items() if case[0] in group} for group in (TUNED_ON, OTHERS))
+    tuned_on, others = (
+        {case: each for case, each in times.items() if case[0] in group} for group in (TUNED_ON, OTHERS)
+    )
     tables.publish("gpu", caption, [*header, "`mma.sync` only", "Speed-up"], rows_for(tuned_on), options.write)
     if others:
-        leads = [[each[0] / each[1] for case, each in others.items() if (case[1] == 1) == small] for small in (True, False)]
+        leads = [
+            [each[0] / each[1] for case, each in others.items() if (case[1] == 1) == small] for small in (True, False)
+        ]
         small, large = map(statistics.geometric_mean, leads)
         caption += f" INT8's geometric mean is {small:.2f}x at batch 1 and {large:.2f}x at the large batches."
         tables.publish("gpu others", caption, [*header, "octavo FP16", "Speed-up"], rows_for(others), options.write)

@@ -38,16 +38,28 @@ def calibrated(name: str, folder: Path) -> Callable[..., octavo.Engine]:
 
 def gpu_ms(engine: octavo.Engine, shape: zoo.Shape) -> float:
     x = torch.rand(shape, device="cuda")
-    return timing.median_ms(timing.octavo_call(engine, {"x": (x * 255).byte() if engine.inputs[0].dtype == "uint8" else x}))
+    return timing.median_ms(
+        timing.octavo_call(engine, {"x": (x * 255).byte() if engine.inputs[0].dtype == "uint8" else x})
+    )
 
 
 def start_up(folder: Path) -> Rows:
-    engine, flags = folder / "r.engine", ["--int8", "--max-error", "none", "--calibration-cache", folder / "ResNet-50.cache", "--quiet"]
-    built = seconds(lambda: subprocess.run(["octavo", "convert", folder / "ResNet-50.onnx", *flags, "-o", engine], check=True))
+    engine, flags = (
+        folder / "r.engine",
+        ["--int8", "--max-error", "none", "--calibration-cache", folder / "ResNet-50.cache", "--quiet"],
+    )
+    built = seconds(
+        lambda: subprocess.run(["octavo", "convert", folder / "ResNet-50.onnx", *flags, "-o", engine], check=True)
+    )
     yield "ResNet-50: `convert` with a cache, in a new process", f"{built:.1f} s"
     x = torch.rand(1, 3, 224, 224, device="cuda")
-    yield "Load it; load it and run once", f"{seconds(lambda: octavo.load(engine)):.2f} s; {seconds(lambda: octavo.load(engine).run(x)):.2f} s"
-    report = subprocess.check_output(["octavo", "bench", engine, "--input-shapes", "x:[128,3,224,224]", "--seconds", "0.2", "--json", "--quiet"])
+    yield (
+        "Load it; load it and run once",
+        f"{seconds(lambda: octavo.load(engine)):.2f} s; {seconds(lambda: octavo.load(engine).run(x)):.2f} s",
+    )
+    report = subprocess.check_output(
+        ["octavo", "bench", engine, "--input-shapes", "x:[128,3,224,224]", "--seconds", "0.2", "--json", "--quiet"]
+    )
     yield "Its activations at batch 128", f"{json.loads(report)['scratch_bytes'] / 1e6:.0f} MB"
 
 
@@ -81,11 +93,19 @@ def detector(folder: Path) -> Rows:
     yield "YOLOv8n at batch 1: fixed engine; dynamic", "; ".join(f"{each:.3f} ms" for each in times)
 
     context, flat, added = engine.context(), {engine.outputs[0].name: torch.empty(1 << 25, device="cuda")}, []
-    for shape in [network.largest, network.smallest, network.usual, *((1 + i % 5, 3, 96 + 32 * (7 * i % 27), 96 + 32 * (11 * i % 27)) for i in range(27))]:
+    for shape in [
+        network.largest,
+        network.smallest,
+        network.usual,
+        *((1 + i % 5, 3, 96 + 32 * (7 * i % 27), 96 + 32 * (11 * i % 27)) for i in range(27)),
+    ]:
         run = partial(context.run, {"x": torch.rand(shape, device="cuda")}, flat)
         first, second, third = (seconds(run) for _ in range(3))
         added.append(1000 * (max(first, second) - third))
-    yield "What a new size adds, once the profile's three have run: median; most", f"{statistics.median(added[3:]):.1f} ms; {max(added[3:]):.1f} ms"
+    yield (
+        "What a new size adds, once the profile's three have run: median; most",
+        f"{statistics.median(added[3:]):.1f} ms; {max(added[3:]):.1f} ms",
+    )
 
 
 def main() -> None:

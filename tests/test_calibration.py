@@ -31,7 +31,7 @@ def test_ranges_are_those_of_onnx_runtime(model):
     probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save(probed, model)
     values = onnx_runtime(model, {"x": SAMPLES}) | {"x": SAMPLES}
-    assert len(tensors) == 7
+    assert len(tensors) == 8
     for tensor in tensors:
         channels = np.moveaxis(values[tensor["name"]], 1, 0).reshape(len(tensor["min"]), -1)
         np.testing.assert_allclose(tensor["min"], channels.min(1, initial=0), atol=1e-4)

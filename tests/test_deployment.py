@@ -29,9 +29,14 @@ def test_an_engine_that_takes_pixels_gives_the_same_bits(recipe, channels_last, 
     photos.mkdir()
     for i, photo in enumerate(pixels):
         Image.fromarray(photo).save(photos / f"{i}.png")
-    preprocess, options = octavo.Preprocess(recipe, crop=1), {"cache": tmp_path / "c", "device": "cpu", "max_error": None}
+    preprocess, options = (
+        octavo.Preprocess(recipe, crop=1),
+        {"cache": tmp_path / "c", "device": "cpu", "max_error": None},
+    )
     floats = octavo.build(model, "int8", calibration=photos, preprocess=preprocess, **options)
-    engine = octavo.deserialize(octavo.build(model, "int8", pixels=True, shapes={"x": shape}, **options).serialize(), "cpu")
+    engine = octavo.deserialize(
+        octavo.build(model, "int8", pixels=True, shapes={"x": shape}, **options).serialize(), "cpu"
+    )
     assert (engine.inputs[0].dtype, engine.inputs[0].shape) == ("uint8", (None, 12, 10, 3))
     assert_close(engine.run(pixels[2:3]), floats.run(octavo.load_photo(photos / "2.png", preprocess, shape)), np.inf)
 
@@ -54,7 +59,9 @@ def test_tuning_is_kept_and_changes_no_result(tmp_path):
     steps = json.loads(cli("bench", engine, *flags, "--seconds", 0, "--json", env=GPU_ENV).stdout)["steps"]
     assert steps[-1]["kernel"].encode() in engine.read_bytes()
     cli("run", engine, *flags, "--recompile", "--save-outputs", tmp_path / "y.npz", env=GPU_ENV)
-    assert_close(dict(np.load(tmp_path / "y.npz")), octavo.load(engine, "cpu").run(dict(np.load(tmp_path / "x.npz"))), np.inf)
+    assert_close(
+        dict(np.load(tmp_path / "y.npz")), octavo.load(engine, "cpu").run(dict(np.load(tmp_path / "x.npz"))), np.inf
+    )
     assert "NVRTC" in refusal("run", engine, *flags, "--recompile", env=GPU_ENV | {"OCTAVO_NVRTC": "/none"})
 
 
@@ -68,7 +75,9 @@ def test_map_keeps_the_order_and_is_safe_from_a_reused_buffer(device, tmp_path):
 
 def check_map(path, device):
     g, data = graphs.Graph(), graphs.normal(5, 3, 500_000)
-    engine = octavo.build(g.save(path, g.Neg(g.Slice(g.input("x", ["n", 500_000]), [0], [500_000], [1], [9973]))), device=device)
+    engine = octavo.build(
+        g.save(path, g.Neg(g.Slice(g.input("x", ["n", 500_000]), [0], [500_000], [1], [9973]))), device=device
+    )
 
     def batches():
         buffer = np.empty_like(data[0])

@@ -39,7 +39,10 @@ RUNTIMES = ["reference", *CPU_FLAGS, *GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu
 
 def skip_without(instruction_set):
     with open("/proc/cpuinfo") as info:
-        if CPU_FLAGS.get(instruction_set, "") not in info.read() and os.environ.get("OCTAVO_EMULATED") != instruction_set:
+        if (
+            CPU_FLAGS.get(instruction_set, "") not in info.read()
+            and os.environ.get("OCTAVO_EMULATED") != instruction_set
+        ):
             pytest.skip(f"this processor lacks {instruction_set}")
 
 

@@ -63,7 +63,7 @@ def test_real_caches(shared_data):
         ("TRT-8601-MinMaxCalibration\nx: 3c010204\ny: 3c0", "c, line 3: it is cut short"),
         ("TRT-8601-MinMaxCalibration\nx: 3c010204\ninput:0", "c, line 3: it is cut short"),
         ("TRT-8601-MinMaxCalibration\n", "no scales"),
-        ("TRT-8601-MinMaxCalibration\nx: 3c010204\nother: 3c010204\n", "names only 1 of the 7 tensors"),
+        ("TRT-8601-MinMaxCalibration\nx: 3c010204\nother: 3c010204\n", "names only 1 of the 8 tensors"),
     ],
 )
 def test_bad_caches(text, message, model, tmp_path):

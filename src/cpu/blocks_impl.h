@@ -21,6 +21,20 @@ T* row_of(Rows rows, int row) {
   return static_cast<T*>(rows.data) + std::ptrdiff_t{row} * rows.pitch;
 }
 
+using Floats [[gnu::vector_size(kVectorBytes)]] = float;
+constexpr int kFloats = kVectorBytes / 4;
+
+/// Rearranges two vectors, seen as `Element`s. `kSource(i, count)` says where each of the result's comes from.
+template <class Element, int (*kSource)(int, int), class Vector>
+[[gnu::always_inline]] inline Vector shuffled(Vector a, Vector b) {
+  using Elements [[gnu::vector_size(sizeof(Vector))]] = Element;
+  constexpr int kCount = sizeof(Vector) / sizeof(Element);
+  return [&]<int... kAt>(std::integer_sequence<int, kAt...>) __attribute__((always_inline)) {
+    return reinterpret_cast<Vector>(
+        __builtin_shufflevector(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kSource(kAt, kCount)...));
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
 template <auto kFunction>
 struct OverBlock;
 
@@ -133,137 +147,59 @@ Fold find_fold(ir::Op combine, DType type) {
   });
 }
 
-/// Calls `each(lane)` for every lane, in whole vectors where it can.
-template <class Each>
-void for_lanes(int lanes, const Each& each) {
-  Lane first = 0;
-  for (; first + kLaneUnit <= lanes; first += kLaneUnit) {
-#pragma omp simd
-    for (Lane lane = 0; lane < kLaneUnit; ++lane) each(first + lane);
-  }
-  for (; first < lanes; ++first) each(first);
+template <int kBy>
+constexpr int turned(int i, int count) {
+  return (i + kBy) % count;
 }
 
-template <float (*kCombine)(float, float)>
-void reduce_each_row(float identity, float* results, Rows values, int rows, int lanes) {
-  for (int row = 0; row < rows; ++row) {
-    alignas(64) float partial[ir::kRowWays];
-    for_lanes(ir::kRowWays, [&](Lane way) { partial[way] = identity; });
-    for (Lane first = 0; first < lanes; first += ir::kRowWays) {
-      const float* terms = row_of<float>(values, row) + first;
-      for_lanes(scalar::min<int>(static_cast<int>(lanes - first), ir::kRowWays),
-                [&](Lane way) { partial[way] = kCombine(partial[way], terms[way]); });
-    }
-#pragma GCC unroll 7
-    for (Lane half = ir::kRowWays / 2; half > 0; half /= 2) {
-#pragma omp simd
-      for (Lane way = 0; way < half; ++way) partial[way] = kCombine(partial[way], partial[way + half]);
-    }
-    results[row] = partial[0];
+template <int kHalf, class Combine>
+[[gnu::always_inline]] inline float join_lanes(Floats x, const Combine& combine) {
+  if constexpr (kHalf == 0) {
+    return x[0];
+  } else {
+    return join_lanes<kHalf / 2>(combine(x, shuffled<float, turned<kHalf>>(x, x)), combine);
   }
+}
+
+template <class Combine>
+void reduce_each_row(float identity, float* results, Rows values, int rows, Lane lanes, const Combine& combine) {
+  constexpr int kVectors = ir::kRowWays / kFloats;
+  Floats lane_numbers;
+  for (int i = 0; i < kFloats; ++i) lane_numbers[i] = static_cast<float>(i);
+  for (int row = 0; row < rows; ++row) {
+    Floats partial[kVectors], terms;
+#pragma GCC unroll 32
+    for (Floats& each : partial) each = Floats{} + identity;
+    for (Lane first = 0; first < lanes;) {
+#pragma GCC unroll 32
+      for (int v = 0; v < kVectors; ++v, first += kFloats) {
+        if (first >= lanes) break;
+        std::memcpy(&terms, row_of<float>(values, row) + first, sizeof terms);
+        if (first + kFloats > lanes)
+          terms = lane_numbers < static_cast<float>(lanes - first) ? terms : Floats{} + identity;
+        partial[v] = combine(partial[v], terms);
+      }
+    }
+#pragma GCC unroll 5
+    for (int half = kVectors / 2; half > 0; half /= 2) {
+#pragma GCC unroll 16
+      for (int v = 0; v < half; ++v) partial[v] = combine(partial[v], partial[v + half]);
+    }
+    results[row] = join_lanes<kFloats / 2>(partial[0], combine);
+  }
+}
+
+/// As scalar::max.
+template <class Vector>
+[[gnu::always_inline]] inline Vector greater_of(Vector a, Vector b) {
+  const Vector plain = a > b ? a : b;
+  return a != a ? a : plain;
 }
 
 void reduce_rows(ir::Op op, float* results, Rows values, int rows, int lanes) {
-  if (op == ir::Op::RowSum) return reduce_each_row<scalar::add<float>>(0, results, values, rows, lanes);
-  reduce_each_row<scalar::max<float>>(-INFINITY, results, values, rows, lanes);
-}
-
-template <class T>
-using Unit [[gnu::vector_size(kLaneUnit * sizeof(T))]] = T;
-
-/// Converts kLaneUnit elements. Loops that mix bytes with words would be vectorised at the bytes' narrow width.
-template <class To, class From>
-void convert_unit(To* to, const From* from) {
-  Unit<From> given;
-  std::memcpy(&given, from, sizeof given);
-  if constexpr (sizeof(To) == sizeof(From)) {
-    std::memcpy(to, &given, sizeof given);
-  } else {
-    // GCC 12 converts only between neighbouring widths as vectors.
-    const Unit<To> converted = __builtin_convertvector(__builtin_convertvector(given, Unit<std::int16_t>), Unit<To>);
-    std::memcpy(to, &converted, sizeof converted);
-  }
-}
-
-template <class To, class From>
-void convert_lanes(To* to, const From* from, Lane lanes) {
-  Lane first = 0;
-  if constexpr (sizeof(To) != 2 && sizeof(From) != 2) {
-    for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
-    if (first < lanes && first > 0) return convert_unit(to + lanes - kLaneUnit, from + lanes - kLaneUnit);
-  }
-  if constexpr (std::is_same_v<To, From>) {
-    if (first + kLaneUnit / 2 <= lanes) {
-      std::memcpy(to + first, from + first, sizeof(To) * kLaneUnit / 2);
-      first += kLaneUnit / 2;
-    }
-  }
-  for (; first < lanes; ++first) to[first] = static_cast<To>(from[first]);  // NOLINT(bugprone-signed-char-misuse)
-}
-
-template <class Stored, bool kStores>
-void transfer(Rows block, const Addresses& addresses, int rows, int lanes) {
-  using Computed = decltype(+Stored{});
-  const auto move = [](Computed& value, Stored& element) {
-    if constexpr (kStores) {
-      element = static_cast<Stored>(value);
-    } else {
-      value = element;  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
-    }
-  };
-  const Addresses tensor = addresses;
-  const std::ptrdiff_t stride = tensor.lane_stride;
-  for (int row = 0; row < rows; ++row) {
-    Computed* values = row_of<Computed>(block, row);
-    Stored* elements = static_cast<Stored*>(tensor.base) + tensor.row_offsets[row];
-    if (tensor.extra.data != nullptr) {
-      const int* extra = row_of<int>(tensor.extra, row);
-      for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride + extra[lane]]);
-    } else if (stride == 1) {
-      kStores ? convert_lanes(elements, values, lanes) : convert_lanes(values, elements, lanes);
-    } else if (stride == 0 && !kStores) {
-      for_lanes(lanes, [=, repeated = +*elements](Lane lane) { values[lane] = repeated; });
-    } else {
-      for (int lane = 0; lane < lanes; ++lane) move(values[lane], elements[lane * stride]);
-    }
-  }
-}
-
-template <bool kStores>
-Transfer find_transfer(DType stored) {
-  return visit(stored, []<class Stored>(Stored) -> Transfer { return transfer<Stored, kStores>; });
-}
-
-template <class T, int kCount>
-[[gnu::always_inline]] inline void pool_lanes(T* result, const T* base, const int* offsets, int window) {
-  using Vector [[gnu::vector_size(kCount * sizeof(T))]] = T;
-  Vector largest, next;
-  std::memcpy(&largest, base + offsets[0], sizeof largest);
-  for (int tap = 1; tap < window; ++tap) {
-    std::memcpy(&next, base + offsets[tap], sizeof next);
-    largest = largest > next ? largest : largest != largest ? largest : next;
-  }
-  std::memcpy(result, &largest, sizeof largest);
-}
-
-template <class T>
-void max_pool_of(const Addresses& result, const Addresses& tensor, int rows, int window, int lanes) {
-  constexpr int kWide = kVectorBytes / sizeof(T), kNarrow = 16 / sizeof(T);
-  for (int row = 0; row < rows; ++row) {
-    T* const to = static_cast<T*>(result.base) + result.row_offsets[row];
-    const T* const from = static_cast<const T*>(tensor.base);
-    const int* const offsets = tensor.row_offsets + Lane{row} * window;
-    Lane lane = 0;
-    for (; lane + kWide <= lanes; lane += kWide) pool_lanes<T, kWide>(to + lane, from + lane, offsets, window);
-    for (; lane + kNarrow <= lanes; lane += kNarrow) pool_lanes<T, kNarrow>(to + lane, from + lane, offsets, window);
-    for (; lane < lanes; ++lane) pool_lanes<T, 1>(to + lane, from + lane, offsets, window);
-  }
-}
-
-void max_pool(DType stored, const Addresses& result, const Addresses& tensor, int rows, int window, int lanes) {
-  (stored == DType::Float32 ? max_pool_of<float>
-   : stored == DType::Int8  ? max_pool_of<std::int8_t>
-                            : max_pool_of<std::uint8_t>)(result, tensor, rows, window, lanes);
+  if (op == ir::Op::RowSum)
+    return reduce_each_row(0, results, values, rows, lanes, [](Floats a, Floats b) { return a + b; });
+  reduce_each_row(-INFINITY, results, values, rows, lanes, [](Floats a, Floats b) { return greater_of(a, b); });
 }
 
 // Bin 0 takes every zero after a ReLU. Listing the other bins first spares a branch that nothing could predict.

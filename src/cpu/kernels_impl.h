@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/tiles_impl.h"
+#include "cpu/transfers_impl.h"
 #include "cpu/winograd_impl.h"
 
 namespace octavo::cpu {
@@ -10,21 +11,21 @@ namespace {  // NOLINT(google-build-namespaces): each instruction set needs its 
 
 enum class Source : std::uint8_t { Floats, Sums, Silu, Gelu };
 
-template <class Floats, Source kSource>
-[[gnu::always_inline]] inline typename Floats::Vector activated(typename Floats::Vector x) {
-  float lanes[Floats::kColumns];
-  Floats::store(reinterpret_cast<char*>(lanes), x);
+template <class Fp32, Source kSource>
+[[gnu::always_inline]] inline typename Fp32::Vector activated(typename Fp32::Vector x) {
+  float lanes[Fp32::kColumns];
+  Fp32::store(reinterpret_cast<char*>(lanes), x);
 #pragma omp simd
-  for (int i = 0; i < Floats::kColumns; ++i)
+  for (int i = 0; i < Fp32::kColumns; ++i)
     lanes[i] = kSource == Source::Silu ? scalar::coarse_silu(lanes[i]) : scalar::coarse_gelu(lanes[i]);
-  return Floats::load(reinterpret_cast<char*>(lanes));
+  return Fp32::load(reinterpret_cast<char*>(lanes));
 }
 
 /// `kWhole` adjacent vectors of every row, from the lane `first` on. With none, it is `count` lanes of one.
-template <class Floats, Source kSource, class Residual, int kWhole>
+template <class Fp32, Source kSource, class Residual, int kWhole>
 [[gnu::noinline]] void requantize_lanes(const Requantize& given, int rows, Lane first, Lane count) {
-  using Vector = typename Floats::Vector;
-  constexpr Lane kColumns = Floats::kColumns, kVectors = kWhole > 0 ? kWhole : 1;
+  using Vector = typename Fp32::Vector;
+  constexpr Lane kColumns = Fp32::kColumns, kVectors = kWhole > 0 ? kWhole : 1;
   const Requantize job = given;
   const auto lowest = static_cast<float>((job.signed_result ? -128 : 0) - job.offset);
   const auto between = [](Vector x, Vector low, Vector high) { return x = x > low ? x : low, x < high ? x : high; };
@@ -36,7 +37,7 @@ template <class Floats, Source kSource, class Residual, int kWhole>
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
     const auto lanes_of = [&](const float* values, float otherwise) __attribute__((always_inline)) {
-      return values != nullptr ? Floats::load(reinterpret_cast<const char*>(values + first + v * kColumns))
+      return values != nullptr ? Fp32::load(reinterpret_cast<const char*>(values + first + v * kColumns))
                                : Vector{} + otherwise;
     };
     inner_scale[v] = lanes_of(job.inner_scale, 1);
@@ -56,46 +57,45 @@ template <class Floats, Source kSource, class Residual, int kWhole>
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       char part[kColumns] = {};
-      Vector x =
-          kSource == Source::Floats ? Floats::load(values + v * sizeof x) : Floats::from_sums(values + v * sizeof x);
+      Vector x = kSource == Source::Floats ? Fp32::load(values + v * sizeof x) : Fp32::from_sums(values + v * sizeof x);
       if constexpr (kSource >= Source::Silu)
-        x = activated<Floats, kSource>(Floats::multiply_add(x, inner_scale[v], inner_bias[v]));
-      x = Floats::multiply_add(x, scale[v], bias[v]);
+        x = activated<Fp32, kSource>(Fp32::multiply_add(x, inner_scale[v], inner_bias[v]));
+      x = Fp32::multiply_add(x, scale[v], bias[v]);
       if constexpr (!std::is_void_v<Residual>) {
         if (kWhole == 0) copy_part(part, residual);
-        x = Floats::multiply_add(Floats::template from_bytes<Residual>(kWhole == 0 ? part : residual + v * kColumns),
-                                 residual_scale[v], x);
+        x = Fp32::multiply_add(Fp32::template from_bytes<Residual>(kWhole == 0 ? part : residual + v * kColumns),
+                               residual_scale[v], x);
       }
       if constexpr (kSource == Source::Floats) x = x == x ? x : Vector{} - static_cast<float>(job.offset);
-      Floats::to_bytes(kWhole == 0 ? part : result + v * kColumns, between(x, low[v], high[v]), job.offset);
+      Fp32::to_bytes(kWhole == 0 ? part : result + v * kColumns, between(x, low[v], high[v]), job.offset);
       if (kWhole == 0) copy_part(result, part);
     }
   }
 }
 
-template <class Floats, Source kSource, class Residual>
+template <class Fp32, Source kSource, class Residual>
 void requantize_as(const Requantize& job, int rows, int lanes) {
-  constexpr int kColumns = Floats::kColumns, kWide = kSource < Source::Silu ? Floats::kMaxVectors : 2;
+  constexpr int kColumns = Fp32::kColumns, kWide = kSource < Source::Silu ? Fp32::kMaxVectors : 2;
   Lane first = 0;
   for (; first + kWide * kColumns <= lanes; first += kWide * kColumns)
-    requantize_lanes<Floats, kSource, Residual, kWide>(job, rows, first, 0);
+    requantize_lanes<Fp32, kSource, Residual, kWide>(job, rows, first, 0);
   for (; first + kColumns <= lanes; first += kColumns)
-    requantize_lanes<Floats, kSource, Residual, 1>(job, rows, first, 0);
-  if (first < lanes) requantize_lanes<Floats, kSource, Residual, 0>(job, rows, first, lanes - first);
+    requantize_lanes<Fp32, kSource, Residual, 1>(job, rows, first, 0);
+  if (first < lanes) requantize_lanes<Fp32, kSource, Residual, 0>(job, rows, first, lanes - first);
 }
 
-template <class Floats, Source kSource>
+template <class Fp32, Source kSource>
 void requantize_from(const Requantize& job, int rows, int lanes) {
-  if (job.residual.base == nullptr) return requantize_as<Floats, kSource, void>(job, rows, lanes);
-  (job.signed_residual ? requantize_as<Floats, kSource, std::int8_t>
-                       : requantize_as<Floats, kSource, std::uint8_t>)(job, rows, lanes);
+  if (job.residual.base == nullptr) return requantize_as<Fp32, kSource, void>(job, rows, lanes);
+  (job.signed_residual ? requantize_as<Fp32, kSource, std::int8_t>
+                       : requantize_as<Fp32, kSource, std::uint8_t>)(job, rows, lanes);
 }
 
-template <class Floats>
+template <class Fp32>
 void requantize(const Requantize& job, int rows, int lanes) {
-  if (job.activation == ir::Op::CoarseSilu) return requantize_from<Floats, Source::Silu>(job, rows, lanes);
-  if (job.activation == ir::Op::CoarseGelu) return requantize_as<Floats, Source::Gelu, void>(job, rows, lanes);
-  (job.are_sums ? requantize_from<Floats, Source::Sums> : requantize_from<Floats, Source::Floats>)(job, rows, lanes);
+  if (job.activation == ir::Op::CoarseSilu) return requantize_from<Fp32, Source::Silu>(job, rows, lanes);
+  if (job.activation == ir::Op::CoarseGelu) return requantize_as<Fp32, Source::Gelu, void>(job, rows, lanes);
+  (job.are_sums ? requantize_from<Fp32, Source::Sums> : requantize_from<Fp32, Source::Floats>)(job, rows, lanes);
 }
 
 /// `Int16` is void where Winograd's products would be slower than plain ones.

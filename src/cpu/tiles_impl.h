@@ -53,17 +53,6 @@ template <class Trait, int kRows, int kVectors>
   }
 }
 
-/// Rearranges two vectors, seen as `Element`s. `kSource(i, count)` says where each of the result's comes from.
-template <class Element, int (*kSource)(int, int), class Vector>
-[[gnu::always_inline]] inline Vector shuffled(Vector a, Vector b) {
-  using Elements [[gnu::vector_size(sizeof(Vector))]] = Element;
-  constexpr int kCount = sizeof(Vector) / sizeof(Element);
-  return [&]<int... kAt>(std::integer_sequence<int, kAt...>) __attribute__((always_inline)) {
-    return reinterpret_cast<Vector>(
-        __builtin_shufflevector(reinterpret_cast<Elements>(a), reinterpret_cast<Elements>(b), kSource(kAt, kCount)...));
-  }(std::make_integer_sequence<int, kCount>{});
-}
-
 /// Alternates between two vectors within each 16 bytes, which is one instruction everywhere.
 template <int kPer16, int kHalf>
 constexpr int zipped(int i, int count) {

@@ -355,9 +355,9 @@ std::string StepSource::print_tile(const Tile& tile) const {
   std::string settings = constant("kThreads", tile.threads);
   if (tile.family == Family::Loop) {
     const ir::Dim window = product(step_.window);
-    const int64_t trips = window.is_constant() ? ceil_div(window.sample(), step_.ways) : kMaxElements;
-    settings +=
-        constant("kLanes", tile.columns) + constant("kWays", step_.ways) + flag("kReduces", step_.term.has_value());
+    const int ways = tile.threads / tile.rows;
+    const int64_t trips = window.is_constant() ? ceil_div(window.sample(), ways) : kMaxElements;
+    settings += constant("kLanes", tile.columns) + constant("kWays", ways) + flag("kReduces", step_.term.has_value());
     settings += constant("kUnroll", trips <= 16 ? std::max<int64_t>(trips, 1) : 8);
   } else {
     settings += constant("kRows", tile.rows) + constant("kColumns", tile.columns) + constant("kBlocks", tile.blocks);
@@ -373,10 +373,11 @@ std::string StepSource::print_tile(const Tile& tile) const {
 
 std::string StepSource::print_arguments(const Tile& tile) const {
   return fmt::format(
-      "#define OCTAVO_IN_GROUPS {:d}\n#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int is_backwards;\n  Divisor "
+      "#define OCTAVO_IN_GROUPS {:d}\n#include \"lanes.cuh\"\nstruct Arguments {{\n{}  void* address[{}];\n  int "
+      "is_backwards;\n  Divisor "
       "size[{}];\n}};\n",
-      tile.in_groups, tile.family == Family::Wgmma ? "  TensorMap map;\n" : "", first_address_ + accesses_.size() + kFurtherAddresses,
-      parameters_.size() + 1);
+      tile.in_groups, tile.family == Family::Wgmma ? "  TensorMap map;\n" : "",
+      first_address_ + accesses_.size() + kFurtherAddresses, parameters_.size() + 1);
 }
 
 std::string StepSource::with_tile(const Tile& tile) const {

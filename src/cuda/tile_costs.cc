@@ -11,9 +11,12 @@ namespace {
 // By family.
 constexpr std::array<CostTerms, 6> kWeights = {{
     {0.714, 1.69, 0.00278, 0.00392, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1.8e-06, 0, 1.25e-05, 0, 0, 1.15e-05},
-    {0.421, 0.548, 0.004, 2.85e-05, 0.139, 6.7e-06, 0, 0, 4.92e-05, 0, 6.23e-05, 0.000457, 2.05e-05, 3.32e-07, 1.16e-07, 1.15e-07, 0.000645, 7.23e-06, 3.67e-05},
-    {0.89, 0.402, 0.000814, 0.000675, 0.0527, 2.44e-05, 4.08e-05, 0, 2.36e-05, 5.74e-06, 2.25e-05, 0, 0, 1.82e-07, 7.12e-06, 2.74e-08, 7.23e-07, 0, 3.37e-05},
-    {1.14, 0.0411, 0.000228, 7.66e-05, 0.0659, 5.65e-07, 0, 6.6e-08, 4.27e-05, 3.06e-08, 0.000218, 5.09e-05, 7.95e-07, 1.39e-07, 2.53e-06, 9.17e-06, 0.000773, 6.24e-06, 3.65e-05},
+    {0.421, 0.548, 0.004, 2.85e-05, 0.139, 6.7e-06, 0, 0, 4.92e-05, 0, 6.23e-05, 0.000457, 2.05e-05, 3.32e-07, 1.16e-07,
+     1.15e-07, 0.000645, 7.23e-06, 3.67e-05},
+    {0.89, 0.402, 0.000814, 0.000675, 0.0527, 2.44e-05, 4.08e-05, 0, 2.36e-05, 5.74e-06, 2.25e-05, 0, 0, 1.82e-07,
+     7.12e-06, 2.74e-08, 7.23e-07, 0, 3.37e-05},
+    {1.14, 0.0411, 0.000228, 7.66e-05, 0.0659, 5.65e-07, 0, 6.6e-08, 4.27e-05, 3.06e-08, 0.000218, 5.09e-05, 7.95e-07,
+     1.39e-07, 2.53e-06, 9.17e-06, 0.000773, 6.24e-06, 3.65e-05},
     {0.314, 0, 0.00245, 0.000344, 0, 0, 0.0242, 0, 0, 0, 0, 0, 0, 1.51e-05, 0, 0.00669, 0, 0, 0},
     {1.42, 0, 0, 0.00542, 0, 0, 0.00565, 0, 0, 0, 0, 0, 0, 0.00135, 0, 3.66e-05, 0, 0, 0},
 }};
@@ -56,11 +59,13 @@ int64_t Workload::row_tiles(const Tile& tile) const {
   return ceil_div(rows_ / (outputs_[0] * outputs_[1]) * patches * ceil_div(lanes_, 4), tile.threads);
 }
 
-// It does if what passes between them is too large for the cache, and takes longer to move than the slower products add.
+// It does if what passes between them is too large for the cache, and takes longer to move than the slower products
+// add.
 bool Workload::gains_from_pair(const plan::Step& next, bool stores_first, bool in_groups) const {
   constexpr int64_t kCachedBytes = 128 << 10;
   const int64_t products = (step_.conv ? step_.conv->weights.elements() / lanes_ : 0) + next.lanes.sample();
-  return rows_ * lanes_ > kCachedBytes * multiprocessors_ && products <= (in_groups ? 128 : 64) * (stores_first ? 2 : 3);
+  return rows_ * lanes_ > kCachedBytes * multiprocessors_ &&
+         products <= (in_groups ? 128 : 64) * (stores_first ? 2 : 3);
 }
 
 CostTerms Workload::cost_terms(const Tile& tile) const {
@@ -140,6 +145,11 @@ CostTerms Workload::warp_terms(const Tile& tile) const {
 std::vector<int> Workload::rank(const std::vector<Tile>& tiles) const {
   std::vector<int> order = first_axes(count_of(tiles));
   if (tiles.size() == 1) return order;
+  if (tiles[0].family == Family::Loop) {
+    // The second shares each sum among more threads, which pays only while the GPU has them to spare.
+    if (rows_ * column_tiles(tiles[1]) <= int64_t{4} * multiprocessors_ * tiles[1].rows) std::ranges::reverse(order);
+    return order;
+  }
   std::vector<double> costs;
   for (const Tile& tile : tiles)
     costs.push_back(microseconds(cost_terms(tile), kWeights.at(static_cast<std::size_t>(tile.family))));

@@ -12,7 +12,7 @@ using plan::Convolution;
 // The driver takes this much shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 
-Tile loop_tile(const plan::Step& step) {
+Tile loop_tile(const plan::Step& step, int ways) {
   const bool contiguous = step.store.strides[step.lane_axis()] == 1;
   const int64_t divides = contiguous ? std::gcd(step.lanes.known_divisor(), step.store.granule) : 1;
   // A reduction spends its time loading, so there the widest load sets the vector.
@@ -23,7 +23,7 @@ Tile loop_tile(const plan::Step& step) {
     }
   }
   constexpr int kThreads = 128;
-  return {.rows = kThreads / step.ways,
+  return {.rows = kThreads / ways,
           .columns = static_cast<int>(std::gcd(divides, int64_t{16} / widest)),
           .threads = kThreads};
 }
@@ -41,6 +41,8 @@ std::vector<Tile> attention_tiles(const plan::Step& step, const Target& target) 
                                               {32, 2, 64},
                                               {48, 2, 64},
                                               {64, 2, 64},
+                                              {80, 2, 64},
+                                              {96, 2, 64},
                                               {64, 1, 64},
                                               {80, 1, 64},
                                               {112, 1, 64},
@@ -355,7 +357,11 @@ std::vector<Tile> candidate_tiles(const plan::Plan& plan, const plan::Step& step
   if (step.combine == ir::Op::Attend) return attention_tiles(step, target);
   if (step.has_row_reductions())
     return {{.family = Family::Rows, .rows = 4, .columns = ir::kLongestRow, .threads = 128}};
-  if (!step.conv) return {loop_tile(step)};
+  // Any number of threads may share an integer sum.
+  if (step.term && step.combine == ir::Op::Add && step.term->type() == DType::Int32 &&
+      step.ways < ir::reduction_ways(step.window))
+    return {loop_tile(step, step.ways), loop_tile(step, ir::reduction_ways(step.window))};
+  if (!step.conv) return {loop_tile(step, step.ways)};
   return Candidates(*step.conv, count_of(filter_constants(plan, step)), size_of(step.store.dtype), target).list();
 }
 

@@ -35,10 +35,10 @@ struct Tile {
   int split = 1;          ///< warps that share the depth
   bool resident = false;  ///< the block keeps all its weights
   int shared_bytes = 0;
-  int teams = 1;   ///< of warps, which take a block's tiles in turn
-  int shifts = 1;  ///< taps that read one stage
+  int teams = 1;           ///< of warps, which take a block's tiles in turn
+  int shifts = 1;          ///< taps that read one stage
   bool in_groups = false;  ///< a kernel that reads pixels into registers multiplies with `wgmma`
-  int span = 8;    ///< columns among which each thread has adjacent filters
+  int span = 8;            ///< columns among which each thread has adjacent filters
 
   /// Whether a block takes one tile of rows after another.
   bool is_persistent() const {

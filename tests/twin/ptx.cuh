@@ -228,7 +228,8 @@ __attribute__((noinline)) void add_group_products(Sum (&sums)[kCount], const Row
   const int lane = threadIdx.x % 32;
   for (int i = 0; i < kCount; ++i) {
     const int row = lane / 4 + i % 4 / 2 * 8, column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-    for (int k = 0; k < 32; k += 4) add_products<kSigned>(sums[i], row_word(row, k), described_word(columns, column, k));
+    for (int k = 0; k < 32; k += 4)
+      add_products<kSigned>(sums[i], row_word(row, k), described_word(columns, column, k));
   }
 }
 
@@ -241,5 +242,6 @@ void wgmma(Sum (&sums)[kCount], u64 rows, u64 columns) {
 template <bool kSigned, int kCount>
 void wgmma(int (&sums)[kCount], const u32* upper, const u32* lower, u64 columns) {
   const u32 mine[4] = {upper[0], upper[1], lower[0], lower[1]}, *all = twin::exchange(mine, 4);
-  add_group_products<kSigned>(sums, [&](int row, int k) { return all[(row % 8 * 4 + k % 16 / 4) * 8 + row / 8 * 2 + k / 16]; }, columns);
+  add_group_products<kSigned>(
+      sums, [&](int row, int k) { return all[(row % 8 * 4 + k % 16 / 4) * 8 + row / 8 * 2 + k / 16]; }, columns);
 }

@@ -72,7 +72,8 @@ OCTAVO_DEVICE void multiply_step(const Chunk (&rows)[2 * kRowTiles], const Chunk
 #pragma unroll
   for (int i = 0; i < 2 * kRowTiles; ++i) {
     const int m = i % kRowTiles, word = i / kRowTiles * 2;
-    wgmma<kSignedPixels>(sums[m], rows[2 * m].word + word, rows[2 * m + 1].word + word, matrix_descriptor(weights) + word);
+    wgmma<kSignedPixels>(sums[m], rows[2 * m].word + word, rows[2 * m + 1].word + word,
+                         matrix_descriptor(weights) + word);
   }
   commit_products();
 }

@@ -67,7 +67,8 @@ OCTAVO_KERNEL(Tile::kThreads, Tile::kBlocks) {
   // Neighbouring blocks take neighbouring tiles, so that the last round is spread over all of them.
   const int tiles = ceil_div(first::Layer::rows(a), 64), blocks = static_cast<int>(gridDim.x);
 #pragma unroll 1
-  for (int tile = warp_index() / 4 * blocks + static_cast<int>(blockIdx.x); tile < tiles; tile += Tile::kThreads / 128 * blocks) {
+  for (int tile = warp_index() / 4 * blocks + static_cast<int>(blockIdx.x); tile < tiles;
+       tile += Tile::kThreads / 128 * blocks) {
     // The barrier keeps the compiler from holding weights in registers from one round to the next.
     __syncwarp();
     pass_rows(a, shared, in_order(a, tile, tiles) * 64 + warp_index() % 4 * 16);

@@ -12,11 +12,14 @@ OCTAVO_DEVICE void reduce(const Arguments& a, int row, int first, Layer::Sum (&s
 #pragma unroll Tile::kUnroll
   for (int base = 0; base < Layer::window(a); base += kWays) {
     const int position = base + static_cast<int>(threadIdx.x % kWays);
-    if (position >= Layer::window(a)) continue;
+    // With no branch here, all of the unrolled loads start together.
     Term<kLanes> term;
-    term.begin(a, row, position, first, kLanes);
+    term.begin(a, row, least(position, Layer::window(a) - 1), first, kLanes);
 #pragma unroll
-    for (int j = 0; j < kLanes; ++j) sums[j] = Layer::combine(sums[j], term.at(a, j, first + j, {}, nullptr));
+    for (int j = 0; j < kLanes; ++j) {
+      const Layer::Sum combined = Layer::combine(sums[j], term.at(a, j, first + j, {}, nullptr));
+      sums[j] = kWays == 1 || position < Layer::window(a) ? combined : sums[j];
+    }
   }
 #pragma unroll
   for (int half = kWays / 2; half > 0; half /= 2) {

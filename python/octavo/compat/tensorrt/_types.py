@@ -76,6 +76,7 @@ def nptype(dtype: Any) -> Any:
     return np.dtype(names[0]).type
 
 
+DataType.__str__ = enum.Enum.__str__
 DataType.itemsize = property(lambda self: np.dtype(nptype(self)).itemsize)
 
 
