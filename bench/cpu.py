@@ -74,7 +74,8 @@ def main() -> None:
         means = (("", f"{statistics.geometric_mean(column):.2f}x") for column in zip(*leads, strict=True))
         rows.append([f"Geometric mean, {group}", *sum(means, ())])
     runtimes = "octavo / ONNX Runtime" + " / OpenVINO" * HAS_OPENVINO
-    caption = f"{hardware[0].rpartition(',')[0]}; {peers.versions(*['openvino'] * HAS_OPENVINO)}. Least ms of {2 * ROUNDS} runs: {runtimes}."
+    versions = peers.versions(*["openvino"] * HAS_OPENVINO)
+    caption = f"{hardware[0].rpartition(',')[0]}; {versions}. Least ms of {2 * ROUNDS} runs: {runtimes}."
     header = ["Model", *sum(((f"{count} thread{'s' * (count > 1)}", "Lead") for count in options.threads), ())]
     tables.publish(options.table or f"cpu {options.precision}", caption, header, rows, options.write)
 

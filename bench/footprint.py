@@ -1,5 +1,6 @@
 """Measures what a small call costs on the CPU, and the time and memory that each runtime needs for ResNet-50."""
 
+import importlib
 import multiprocessing
 import time
 import timeit
@@ -10,7 +11,7 @@ import numpy as np
 import peers
 import tables
 
-RUNTIMES = {"octavo": ".engine", "ONNX Runtime": ".qdq", "OpenVINO": ".xml"}
+RUNTIMES = {".engine": "octavo", ".qdq": "onnxruntime", ".xml": "openvino"}
 
 
 def peak_megabytes() -> float:
@@ -19,22 +20,14 @@ def peak_megabytes() -> float:
 
 
 def load_and_run(model: Path) -> list[float]:
-    """In a new process, once the runtime has been imported."""
-    import openvino  # noqa: F401
-
-    import octavo
-
-    loaders = {
-        ".engine": lambda: octavo.load(model, "cpu", 1).run,
-        ".qdq": lambda: peers.onnx_runtime(model, 1),
-        ".xml": lambda: peers.openvino(model, 1),
-    }
-    inputs, before, start = (
-        {"x": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)},
-        peak_megabytes(),
-        time.perf_counter(),
-    )
-    run = loaders[model.suffix]()
+    """In a new process, which imports only the runtime that it measures."""
+    inputs, before = {"x": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}, peak_megabytes()
+    runtime = importlib.import_module(RUNTIMES[model.suffix])
+    start = time.perf_counter()
+    if model.suffix == ".engine":
+        run = runtime.load(model, "cpu", 1).run
+    else:
+        run = (peers.onnx_runtime if model.suffix == ".qdq" else peers.openvino)(model, 1)
     loaded = time.perf_counter()
     run(inputs)
     return [1000 * (loaded - start), 1000 * (time.perf_counter() - start), peak_megabytes() - before]
@@ -60,14 +53,15 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         tries = {
             name: pool.map(load_and_run, [model.with_suffix(suffix)] * 3, chunksize=1)
-            for name, suffix in RUNTIMES.items()
+            for suffix, name in RUNTIMES.items()
         }
     rows = [[name, *(f"{min(column):.0f}" for column in zip(*each, strict=True))] for name, each in tries.items()]
-    caption = f"ResNet-50 in INT8 on one thread, least of three. `run` on a tiny model takes {small_call_microseconds(options.work):.1f} microseconds."
+    tiny = small_call_microseconds(options.work)
+    caption = f"ResNet-50 in INT8 on one thread, least of three. `run` on a tiny model takes {tiny:.1f} microseconds."
     tables.publish(
         "footprint",
         caption,
-        ["Runtime", "Load, ms", "To the first result, ms", "Memory added, MB"],
+        ["Runtime", "Load, ms", "To the first result, ms", "Peak MB, the library included"],
         rows,
         options.write,
     )

@@ -6,9 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
-from onnxruntime import quantization
-
 Run = Callable[[dict[str, Any]], Any]
 
 
@@ -17,6 +14,8 @@ def versions(*more: str) -> str:
 
 
 def onnx_runtime(model: Path, threads: int = 0) -> Run:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads
@@ -41,6 +40,7 @@ def openvino(model: Any, threads: int = 0) -> Run:
 
 def quantize_with_onnx_runtime(model: Path, batches: Iterator[dict[str, Any]], result: Path) -> Path:
     """Min-max ranges, unsigned activations, and weights per channel."""
+    from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, Any] | None:

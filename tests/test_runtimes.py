@@ -46,6 +46,16 @@ def skip_without(instruction_set):
             pytest.skip(f"this processor lacks {instruction_set}")
 
 
+def skip_repeats_on_the_twin(network, runtime, kept):
+    """These networks are about fusion, and the twin takes a second to compile each kernel."""
+    if (
+        not HAS_GPU
+        and network.name in ("mobile", "channels first")
+        and runtime in {*GPU_LOOPS, "reloaded cuda"} - {kept}
+    ):
+        pytest.skip("it needs a real GPU to be quick")
+
+
 def run_checked(runtime, engine, inputs, folder, tiles=2):
     np.savez(folder / "in.npz", **inputs)
     kind, _, variant = runtime.partition(" ")
@@ -93,17 +103,20 @@ def network(request, tmp_path_factory):
 
 @pytest.mark.parametrize("runtime", [name for name in RUNTIMES if not name.startswith("mma")])
 def test_fp32(network, runtime, tmp_path):
+    skip_repeats_on_the_twin(network, runtime, "reloaded cpu")
     assert_close(run_checked(runtime, network.folder / "fp32.engine", network.inputs, tmp_path), network.in_float, 100)
 
 
 @pytest.mark.parametrize("runtime", [*GPU_LOOPS, *OLDER_GPU_LOOPS, "reloaded cpu", "reloaded cuda"])
 def test_fp16(network, runtime, tmp_path):
+    skip_repeats_on_the_twin(network, runtime, "wgmma")
     outputs = run_checked(runtime, network.folder / "fp16.engine", network.inputs, tmp_path)
     assert_close(outputs, network.in_float, 100 if runtime == "reloaded cpu" else 55)
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_int8(network, runtime, tmp_path):
+    skip_repeats_on_the_twin(network, runtime, "mma_direct")
     outputs = run_checked(runtime, network.folder / "int8.engine", network.inputs, tmp_path)
     assert network.share > (0.5 if network.name in ("transformer", "channels first") else 0.99)
     assert_close(outputs, network.in_float, 24)

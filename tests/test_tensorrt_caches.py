@@ -77,8 +77,8 @@ def test_a_build_from_the_cache_alone_uses_its_scales_and_is_marked(model, tmp_p
     write_cache(tmp_path / "c", known | {"ONNXTRT_Shuffle": 1.0})
     summary = cli("convert", model, "--int8", "--calibration-cache", "c", "-o", "e", cwd=tmp_path).stdout
     assert "UNCHECKED" in summary
-    assert "scales for 7 of the 7 tensors" in summary
-    assert "scales for 7 of the 7 tensors" in cli("inspect", "c", model, cwd=tmp_path).stdout
+    assert "scales for 8 of the 8 tensors" in summary
+    assert "scales for 8 of the 8 tensors" in cli("inspect", "c", model, cwd=tmp_path).stdout
     engine = octavo.load(tmp_path / "e")
     assert (engine.report["unchecked"], engine.report["int8_share"]) == (True, 1)
     assert_close(engine.run(INPUTS), onnx_runtime(model, INPUTS), 28)

@@ -149,8 +149,12 @@ void BlockProgram::place_lines(Workspace& workspace) {
 BlockProgram::Walk BlockProgram::walk_of(const plan::Access& access, const plan::Step& step,
                                          const plan::Binding& binding) const {
   const Shape all = binding(access.strides), strides = without_lane(all, step, extents_.size());
-  bool is_direct = !strides.empty() && access.buffer >= 0 && all[step.lane_axis()] == 1 &&
-                   binding(step.lanes) % kLaneUnit == 0 && ir::compute_type(access.dtype) == access.dtype;
+  // Scratch memory may be read a little past a row.
+  const bool has_whole_vectors = binding(step.lanes) % kLaneUnit == 0 ||
+                                 (&access != &step.store && access.buffer >= 0 && binding.offsets[access.buffer] >= 0 &&
+                                  binding(step.lanes) > 4 * kLaneUnit);
+  bool is_direct = !strides.empty() && access.buffer >= 0 && all[step.lane_axis()] == 1 && has_whole_vectors &&
+                   ir::compute_type(access.dtype) == access.dtype;
   for (int64_t axis = count_of(strides) - 1, rows = 1; axis >= 0; rows *= extents_[axis--])
     is_direct &= extents_[axis] == 1 || strides[axis] == strides.back() * rows;
   std::array<int, kLaneUnit> in_window = {};

@@ -64,10 +64,13 @@ void convert_unit(To* to, const From* from) {
 }
 
 template <class To, class From>
-void convert_lanes(To* to, const From* from, Lane lanes) {
+[[gnu::always_inline]] inline void convert_lanes(To* to, const From* from, Lane lanes) {
   Lane first = 0;
   if constexpr (sizeof(To) != 2 && sizeof(From) != 2) {
-    for (; first + kLaneUnit <= lanes; first += kLaneUnit) convert_unit(to + first, from + first);
+    for (; first + kLaneUnit <= lanes; first += kLaneUnit) {
+      convert_unit(to + first, from + first);
+      asm("");  // or a short copy becomes a call
+    }
     if (first < lanes && first > 0) return convert_unit(to + lanes - kLaneUnit, from + lanes - kLaneUnit);
   }
   if constexpr (std::is_same_v<To, From>) {

@@ -36,7 +36,7 @@ bool suits_tiles(const Factors& factors, int64_t groups) {
   const Shape shape = samples(factors.weights.shape());
   const bool in_float32 = factors.weights.dtype() == DType::Float32 && factors.input.dtype() == DType::Float32;
   if (element_count(shape) == 0 || !(factors.is_integer() || in_float32)) return false;
-  if (groups == 1) return shape[0] >= 4 || element_count(shape) > 64;
+  if (groups == 1) return shape[0] >= 4 || element_count(shape) > 64 || (factors.is_integer() && shape[1] >= kUnit);
   return groups_per_bundle(shape[1], shape[0] / groups, groups) <= 4 * kUnit;
 }
 

@@ -1,4 +1,5 @@
 // From a placed value to a loop: indices become strides, and axes that every access walks alike become one.
+#include <bit>
 #include <numeric>
 
 #include "plan/passes.h"
@@ -17,6 +18,15 @@ struct Axis {
   Dim size;
 };
 using Axes = std::vector<Axis>;
+
+// A coordinate is never negative, so a power of two divides it by a shift.
+Expr without_division(const Expr& node) {
+  if ((node->op != Op::Div && node->op != Op::Rem) || node[0]->op != Op::Index || !(node[1].number() > 0)) return {};
+  const auto divisor = static_cast<unsigned>(node[1].number().value_or(0));
+  if (!std::has_single_bit(divisor)) return {};
+  return node->op == Op::Div ? apply(Op::ShiftRight, {node[0], std::countr_zero(divisor)})
+                             : node[0] & static_cast<int>(divisor - 1);
+}
 
 class StepBuilder {
  public:
@@ -110,7 +120,7 @@ class StepBuilder {
 
   Expr with_addresses(const Expr& root) {
     const Expr result = rewrite(root, [&](const Expr& node) -> Expr {
-      if (node->op != Op::Load) return {};
+      if (node->op != Op::Load) return without_division(node);
       Expr rest;
       Access access = locate(node, source_of(node), count_of(sizes_), rest);
       access.dtype = plan_.graph[node->slot].dtype;
