@@ -4,7 +4,8 @@
 #include "engine/tuning.h"
 
 int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
-  using namespace octavo;
+  namespace engine = octavo::engine;
+  namespace fs = std::filesystem;
   fs::path path;
   std::vector<fs::path> cases;
   int ranks = 16;
@@ -15,10 +16,10 @@ int main(int argc, char** argv) try {  // NOLINT(bugprone-exception-escape)
   app.add_option("--ranks", ranks, "How many tiles to try");
   CLI11_PARSE(app, argc, argv);
 
-  const engine::EngineFile file = engine::parse(read_file(path));
-  cuda::KernelImages images;
+  const engine::EngineFile file = engine::parse(octavo::read_file(path));
+  octavo::cuda::KernelImages images;
   for (const fs::path& inputs : cases) {
-    for (const engine::TileTime& time : engine::time_tiles(file, load_tensors(inputs), 0, ranks, images)) {
+    for (const engine::TileTime& time : engine::time_tiles(file, octavo::load_tensors(inputs), 0, ranks, images)) {
       fmt::print("{}\t{}\t{}\t{}\t{}\t{:.3f}\t{}\n", inputs.stem().string(), time.step, time.rank,
                  name_of(time.tile.family), time.tile.text(), time.milliseconds * 1000, fmt::join(time.terms, "\t"));
     }

@@ -11,7 +11,13 @@
 namespace octavo::cpu {
 namespace {  // NOLINT(google-build-namespaces): each instruction set needs its own copy
 
-constexpr int kVectorBytes = __BIGGEST_ALIGNMENT__;
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
 
 // Pointer-sized: with -fwrapv, GCC cannot tell that int subscripts are consecutive.
 using Lane = std::ptrdiff_t;

@@ -12,7 +12,7 @@ namespace {  // NOLINT(google-build-namespaces): each instruction set needs its 
 enum class Source : std::uint8_t { Floats, Sums, Silu, Gelu };
 
 template <class Fp32, Source kSource>
-[[gnu::always_inline]] inline typename Fp32::Vector activated(typename Fp32::Vector x) {
+[[gnu::always_inline]] inline Fp32::Vector activated(typename Fp32::Vector x) {
   float lanes[Fp32::kColumns];
   Fp32::store(reinterpret_cast<char*>(lanes), x);
 #pragma omp simd
@@ -24,7 +24,7 @@ template <class Fp32, Source kSource>
 /// `kWhole` adjacent vectors of every row, from the lane `first` on. With none, it is `count` lanes of one.
 template <class Fp32, Source kSource, class Residual, int kWhole>
 [[gnu::noinline]] void requantize_lanes(const Requantize& given, int rows, Lane first, Lane count) {
-  using Vector = typename Fp32::Vector;
+  using Vector = Fp32::Vector;
   constexpr Lane kColumns = Fp32::kColumns, kVectors = kWhole > 0 ? kWhole : 1;
   const Requantize job = given;
   const auto lowest = static_cast<float>((job.signed_result ? -128 : 0) - job.offset);

@@ -25,7 +25,7 @@ struct Plain {
 
 template <int kVectors>
 struct PlainFloats : Plain<float, kVectors> {
-  using Vector = typename Plain<float, kVectors>::Vector;
+  using Vector = Plain<float, kVectors>::Vector;
   using Input = float;
   template <class Each>
   static Vector by_lane(const Each& each) {

@@ -92,7 +92,7 @@ template <class Trait, int kTaps>
 template <class Trait, int kRows, int kVectors>
 [[gnu::always_inline]] inline void add_taps(typename Trait::Vector (&sums)[kRows][kVectors],
                                             const char* const (&rows)[kRows], const TileJob& job) {
-  using Vector = typename Trait::Vector;
+  using Vector = Trait::Vector;
   constexpr int kTaps = 4 / sizeof(typename Trait::Input);
   const char* weights = job.weights;
   for (const Segment* taps = job.segments; taps != job.segments + job.segment_count;
@@ -168,7 +168,7 @@ void multiply_any_tile(const TileJob& job, int vectors) {
 
 template <class Trait, bool kDepthwise>
 constexpr Gemm gemm_of() {
-  using Input = typename Trait::Input;
+  using Input = Trait::Input;
   constexpr int kVectors = kDepthwise && sizeof(Input) == 1 ? 4 : Trait::kMaxVectors;
   return {Trait::kColumns,
           kVectors,

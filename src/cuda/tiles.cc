@@ -328,9 +328,9 @@ std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan
     tiles[i] = {Family::Pair, threads / 2, columns, 16, columns, threads};
     tiles[i].in_groups = target.has_wgmma();
     tiles[i].span = span_of(columns, size_of(step.store.dtype));
-    bytes += round_up(int64_t{step.lanes.sample()}, columns) *
-             (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth +
-              4 * std::max<int64_t>(std::ssize(filter_constants(plan, step)), 1));
+    bytes +=
+        round_up(step.lanes.sample(), columns) * (depth_steps(i == 0 ? wide : next, tiles[i]) * tiles[i].depth +
+                                                  4 * std::max<int64_t>(std::ssize(filter_constants(plan, step)), 1));
   }
   if (depth_steps(wide, tiles[0]) > 4 || bytes > target.shared_bytes - kReservedSharedBytes) return std::nullopt;
   tiles[0].shared_bytes = static_cast<int>(bytes);

@@ -154,15 +154,15 @@ Tensors Engine::run(const Tensors& inputs) const {
   return by_name(state_->outputs, outputs);
 }
 
-std::function<Tensors()> Engine::start(const Tensors& given) const {
-  if (!device().is_cuda()) return [outputs = run(given)] { return outputs; };
+std::function<Tensors()> Engine::start(const Tensors& inputs) const {
+  if (!device().is_cuda()) return [outputs = run(inputs)] { return outputs; };
   // The tensors are the session's, so they go first.
   struct Started {
     std::shared_ptr<EngineState> engine;
     std::unique_ptr<engine::Session> session;
     std::vector<Tensor> tensors;
   };
-  const auto started = std::make_shared<Started>(Started{state_, state_->borrow(), typed_inputs(*state_, given)});
+  const auto started = std::make_shared<Started>(Started{state_, state_->borrow(), typed_inputs(*state_, inputs)});
   engine::Session& session = *started->session;
   if (std::ranges::any_of(started->tensors, is_on_gpu)) fail("an input is on the GPU already; use `run`, or a context");
   for (Tensor& input : started->tensors) {

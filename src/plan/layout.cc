@@ -238,16 +238,16 @@ class Layout {
       aliases_.insert(id);
     } else if (auto* reshape = std::get_if<ir::Reshape>(&value.primitive)) {
       const Value& source = graph_[reshape->input];
-      auto alias = reshaped(graph_.guards, placed_.at(reshape->input), source.shape, value.shape);
-      if (!alias) {
-        std::optional<Placement> copy;
-        for (Wish wish = wishes_[id]; !copy; wish = {}) {
-          alias = scratch_buffer(value, wish);
-          copy = reshaped(graph_.guards, *alias, value.shape, source.shape);
-        }
-        reshape->input = add_copy(reshape->input, source.shape, *copy);
+      if (const auto alias = reshaped(graph_.guards, placed_.at(reshape->input), source.shape, value.shape)) {
+        placed_[id] = *alias;
+        return;
       }
-      placed_[id] = *alias;
+      std::optional<Placement> copy;
+      for (Wish wish = wishes_[id]; !copy; wish = {}) {
+        placed_[id] = scratch_buffer(value, wish);
+        copy = reshaped(graph_.guards, placed_[id], value.shape, source.shape);
+      }
+      reshape->input = add_copy(reshape->input, source.shape, *copy);
     } else {
       placed_[id] = scratch_buffer(value, wishes_[id]);
     }
