@@ -85,7 +85,7 @@ std::vector<Tensor> run_checked(const engine::EngineFile& file, const Tensors& i
   };
   const auto backend =
       options.runtime == "cuda" ? cuda::make_backend(0, {}, choose) : cpu::make_backend(2, options.runtime);
-  Harness harness(file, inputs, *backend, /*reuse_memory=*/false);
+  Harness harness(file, inputs, *backend);
   std::vector<Tensor> outputs = harness.run();
   check_steps(harness);
   for (++tile; tile < options.first_tile + options.tiles; ++tile) {

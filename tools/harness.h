@@ -21,12 +21,12 @@ inline plan::Plan only_stage(const engine::EngineFile& file, const std::vector<T
 
 class Harness {
  public:
-  Harness(const engine::EngineFile& file, const Tensors& given, plan::Backend& backend, bool reuse_memory)
+  Harness(const engine::EngineFile& file, const Tensors& given, plan::Backend& backend)
       : inputs(engine::in_order(model::inputs_of(file.model), given)),
         plan(only_stage(file, inputs, backend.plan_options())),
         binding(plan,
                 plan.graph.match(engine::shapes_of(inputs), [&](int i) { return inputs[i]; }).value_or(ir::Sizes()),
-                reuse_memory),
+                /*reuse=*/false),
         backend_(backend),
         loaded_(backend.load(plan)),
         scratch_(backend.allocate(binding.scratch_bytes)),
@@ -43,16 +43,14 @@ class Harness {
       std::fill_n(poison.data<char>(), poison.bytes(), 0x55);
       backend_.copy(output, poison, nullptr);
     }
-    runner_ = loaded_->bind(binding, scratch_.get(), fault_.get(), false);
-    runner_->set_up(nullptr);
-    runner_->run(io_, nullptr);
+    const auto runner = loaded_->bind(binding, scratch_.get(), fault_.get(), false);
+    runner->set_up(nullptr);
+    runner->run(io_, nullptr);
     std::vector<Tensor> results;
     for (const Tensor& output : outputs_) results.push_back(to_host(output));
     if (*fault_ != 0) ir::raise_fault(*fault_);
     return results;
   }
-
-  std::vector<StepTime> profile() { return runner_->profile(io_); }
 
   /// A copy of a whole buffer.
   Tensor buffer(int index) const {
@@ -88,7 +86,6 @@ class Harness {
   std::vector<std::shared_ptr<void>> io_memory_;
   std::vector<Tensor> outputs_;
   plan::Io io_;
-  std::unique_ptr<plan::Runner> runner_;
 };
 
 inline bool same_bytes(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {

@@ -13,9 +13,8 @@ Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const Pa
       offset_(binding(conv.pixels.offset)),
       plane_(is_planar(conv) ? binding(conv.pixels.strides[1]) : 1),
       size_{binding(conv.size[0]), binding(conv.size[1])},
-      outputs_{binding(conv.outputs[0]), binding(conv.outputs[1])},
-      stride_(conv.stride) {
-  if (reach(0) * reach(1) * stride_[0] * stride_[1] == 1 && !conv.is_padded() && !is_planar(conv))
+      outputs_{binding(conv.outputs[0]), binding(conv.outputs[1])} {
+  if (reach(0) * reach(1) * conv_.stride[0] * conv_.stride[1] == 1 && !conv.is_padded() && !is_planar(conv))
     size_ = outputs_ = {1, std::exchange(batch_, 1) * size_[0] * size_[1]};
   down_ = std::min(count, batch_ * outputs_[0]);
   across_ = std::min(ceil_div(count, down_), outputs_[1]);
@@ -23,7 +22,7 @@ Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const Pa
   pixel_bytes_ = filters.is_staged ? int64_t{conv.all_channels()} * filters.gemm.input_bytes
                                    : conv.pitch * size_of(conv.pixels.dtype);
   line_bytes_ =
-      pixel_bytes_ * (filters.is_staged ? (ceil_div(outputs_[1], across_) - 1) * stride_[1] + reach(1) : size_[1]);
+      pixel_bytes_ * (filters.is_staged ? (ceil_div(outputs_[1], across_) - 1) * conv_.stride[1] + reach(1) : size_[1]);
 }
 
 Patch Patches::operator[](int64_t number) const {
@@ -52,7 +51,7 @@ int Patches::tap_offset(int64_t tap) const {
 void Patches::locate(const Patch& patch, const char* buffer, char* staging, const char** rows) const {
   const char* const input = buffer + offset_ * size_of(conv_.pixels.dtype);
   if (filters_.is_staged) stage(patch, input, staging);
-  const int64_t top = padded_line(patch.line), step = stride_[1] * pixel_bytes_, width = patch.width;
+  const int64_t top = padded_line(patch.line), step = conv_.stride[1] * pixel_bytes_, width = patch.width;
   const char* const corner = filters_.is_staged ? staging : input + top * line_bytes_ + patch.x * step;
   for (int64_t line = 0; line < patch.lines; ++line, rows += width) {
     const char* const start = corner + (padded_line(patch.line + line) - top) * line_bytes_;
@@ -70,14 +69,15 @@ void Patches::pad(char* to, int64_t pixels) const {
 }
 
 void Patches::stage(const Patch& patch, const char* input, char* to) const {
-  const int64_t width = (patch.width - 1) * stride_[1] + reach(1), left = patch.x * stride_[1] - conv_.pad_before[1];
+  const int64_t width = (patch.width - 1) * conv_.stride[1] + reach(1),
+                left = patch.x * conv_.stride[1] - conv_.pad_before[1];
   const int64_t before = std::clamp<int64_t>(-left, 0, width),
                 count = std::clamp<int64_t>(size_[1] - left - before, 0, width - before);
   const int64_t image_elements = size_[0] * size_[1] * (is_planar(conv_) ? conv_.all_channels() : conv_.pitch);
   const int64_t end = padded_line(patch.line + patch.lines - 1) + reach(0);
   for (int64_t line = padded_line(patch.line); line < end; ++line, to += line_bytes_) {
     const int64_t padded_y = line % padded_height_, y = padded_y - conv_.pad_before[0];
-    if (padded_y % stride_[0] >= reach(0)) continue;
+    if (padded_y % conv_.stride[0] >= reach(0)) continue;
     if (y < 0 || y >= size_[0] || count == 0) {
       pad(to, width);
       continue;

@@ -34,7 +34,7 @@ class Patches {
   int64_t reach(int axis) const { return int64_t{conv_.taps(axis) - 1} * conv_.dilation[axis] + 1; }
   /// The line of the padded images at which the windows of an output line start.
   int64_t padded_line(int64_t line) const {
-    return line / outputs_[0] * padded_height_ + line % outputs_[0] * stride_[0];
+    return line / outputs_[0] * padded_height_ + line % outputs_[0] * conv_.stride[0];
   }
   void stage(const Patch& patch, const char* input, char* to) const;
   void pad(char* to, int64_t pixels) const;
@@ -44,7 +44,6 @@ class Patches {
   const PackedFilters& filters_;
   int64_t batch_, offset_, plane_;
   std::array<int64_t, 2> size_, outputs_;
-  std::array<int, 2> stride_;
   int64_t down_, across_;
   int64_t padded_height_, pixel_bytes_, line_bytes_;  // of what the GEMM reads
 };

@@ -1,5 +1,7 @@
 #include "cuda/step_kernels.h"
 
+#include "plan/order.h"
+
 namespace octavo::cuda {
 
 StepKernels::StepKernels(const plan::Plan& plan, const plan::Step& step, const Target& target)
@@ -28,7 +30,7 @@ std::optional<PairKernel> PairKernel::of(const plan::Plan& plan, int first, cons
   const auto tiles = pair_tiles(plan, steps[0], steps[1], target);
   if (!tiles) return std::nullopt;
   const bool stores_first = std::ranges::any_of(std::span(plan.steps).subspan(first + 2), [&](const plan::Step& later) {
-    return std::ranges::count(later.buffers_read(), steps[0].store.buffer) > 0;
+    return plan::reads_from(later, steps[0]);
   });
   const StepSource before(plan, steps[0]), second(plan, steps[1], &before);
   const std::string source = second.after(before, (*tiles)[0], (*tiles)[1], stores_first);
