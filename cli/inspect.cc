@@ -49,6 +49,8 @@ void print_engine(const Json& json, bool verbose) {
     }
   }
   print_line("GPU kernels: {}", counts_text(json.at("kernels")));
+  for (const auto& [target, version] : json.at("oldest_driver").items())
+    print_line("oldest driver for {}: {}", target, version.dump());
   print_report(json, verbose);
 }
 

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 
 #include "options.h"
@@ -31,6 +32,7 @@ int run(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if the error cannot be printed
+  std::signal(SIGXFSZ, SIG_IGN);   // so that a limit on files' size is an error like a full disk
   try {
     return run(argc, argv);
   } catch (const std::bad_alloc&) {

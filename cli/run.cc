@@ -56,8 +56,8 @@ struct Run {
     const BuildOptions options = flags.options_for(file, common);
     std::vector<fs::path> read = options.input_files;
     read.insert(read.end(), earlier_outputs.begin(), earlier_outputs.end());
-    read.insert(read.end(), {file, options.loader_script});
-    check_outputs({saved_inputs, saved_outputs, options.output}, read);
+    read.insert(read.end(), {file, options.loader_script, split_name(options.loader_script).first, options.cache});
+    check_outputs({saved_inputs, saved_outputs, options.output, options.html}, read);
     if (in_onnx_runtime && Json::parse(inspect(file)).at("kind") != "model")
       throw Error(
           fmt::format("ONNX Runtime cannot run {}; give the ONNX model, or use `octavo compare`", file.string()));

@@ -75,10 +75,10 @@ void print_calibration(const Json& report) {
   } else if (report.contains("accuracy") && report.value("precision", "int8") == "int8") {
     print_line("accuracy: not measured");
   }
-  if (!report.contains("input_ranges")) return;
+  if (!report.contains("input_ranges") || !report.contains("method")) return;
   print_line("calibration: {} samples, {}", report.at("samples").dump(), report.at("method").get<std::string>());
   for (const auto& [name, range] : report.at("input_ranges").items()) {
-    print_line("  {} {} ranged from {:.4g} to {:.4g}", name, shape_text(range.at("shape")),
+    print_line("  {} {} ranged from {:.4g} to {:.4g}", name, shape_text(range.value("shape", Json())),
                range.at("min").get<double>(), range.at("max").get<double>());
   }
   if (!report.at("preprocess").is_null()) print_line("  preprocessing: {}", report.at("preprocess").dump());

@@ -1,18 +1,15 @@
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN octavo native.cc address_context.cc arrays.cc)
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN octavo native.cc address_context.cc arrays.cc)
+set_target_properties(_native PROPERTIES UNITY_BUILD ON INSTALL_RPATH "$ORIGIN/lib")
 target_link_libraries(_native PRIVATE octavo)
 
 if(SKBUILD)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
-  list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../" OUTPUT_VARIABLE from_library)
-  list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/"
-       OUTPUT_VARIABLE from_program)
-  set_target_properties(octavo PROPERTIES INSTALL_RPATH "${from_library}")
-  set_target_properties(octavo_cli PROPERTIES INSTALL_RPATH "${from_program}")
-  install(TARGETS _native octavo LIBRARY DESTINATION octavo)
-  install(TARGETS octavo_cli DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../../" OUTPUT_VARIABLE beside_the_package)
+  set_target_properties(octavo PROPERTIES INSTALL_RPATH "${beside_the_package}")
+  install(TARGETS _native LIBRARY DESTINATION .)
+  install(PROGRAMS launcher.py DESTINATION "${SKBUILD_SCRIPTS_DIR}" RENAME octavo)
 else()
   # Makes <build>/python importable as it stands.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY octavo)

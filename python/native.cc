@@ -73,6 +73,16 @@ void bind_options(nb::module_& module) {
             options.method = RangeMethod::named(name, percentile);
           },
           nb::arg(), nb::arg().none())
+      .def(
+          "set_observations",
+          [](BuildOptions& options, const nb::object& next_part) {
+            options.observations = [next_part = nb::handle(next_part)]() -> std::optional<std::string> {
+              const nb::gil_scoped_acquire held;
+              const auto part = nb::cast<std::optional<nb::bytes>>(next_part());
+              return part ? std::optional(std::string(part->c_str(), part->size())) : std::nullopt;
+            };
+          },
+          nb::keep_alive<1, 2>())
       .def_rw("cache", &BuildOptions::cache)
       .def_rw("cache_use", &BuildOptions::cache_use)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter(nb::arg().none()))
@@ -89,16 +99,18 @@ void bind_options(nb::module_& module) {
       .def_rw("html", &CompareOptions::html);
 }
 
+Batches batches_from(const nb::object& next_batch) {
+  return [&](const std::vector<std::string>& names) -> std::optional<Tensors> {
+    const nb::gil_scoped_acquire held;
+    const nb::object batch = next_batch(names);
+    return batch.is_none() ? std::nullopt : std::optional(to_tensors(batch));
+  };
+}
+
 // Lets the work read batches from Python, and be interrupted.
 template <class Options>
 Options with_python(Options options, const nb::object& next_batch) {
-  if (!next_batch.is_none()) {
-    options.calibration = [&](const std::vector<std::string>& names) -> std::optional<Tensors> {
-      const nb::gil_scoped_acquire held;
-      const nb::object batch = next_batch(names);
-      return batch.is_none() ? std::nullopt : std::optional(to_tensors(batch));
-    };
-  }
+  if (!next_batch.is_none()) options.calibration = batches_from(next_batch);
   options.progress = [draw = terminal_progress()](std::int64_t done, std::int64_t total) {
     draw(done, total);
     const nb::gil_scoped_acquire held;
@@ -131,6 +143,13 @@ void bind_engine(nb::module_& module) {
           "synchronize",
           [](Context& context, std::uintptr_t stream) { context.synchronize(std::bit_cast<void*>(stream)); },
           WithoutGil());
+
+  nb::class_<Observer>(module, "Observer")
+      .def(nb::init<const Engine&>(), WithoutGil())
+      .def("observe", [](Observer& observer, const nb::object& next_batch) {
+        const std::string bytes = without_gil([&] { return observer.observe(batches_from(next_batch)); });
+        return nb::bytes(bytes.data(), bytes.size());
+      });
 
   nb::class_<Engine>(module, "Engine")
       .def("inputs", &Engine::inputs, nb::rv_policy::copy)
@@ -167,6 +186,17 @@ void bind_engine(nb::module_& module) {
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  // A message may quote bytes of a damaged file, which are not UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& refusal) {
+          const nb::object message = nb::bytes(refusal.what()).attr("decode")("utf-8", "replace");
+          PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+        }
+      },
+      error.ptr());
   bind_options(module);
   bind_engine(module);
   bind_address_context(module);

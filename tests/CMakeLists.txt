@@ -12,12 +12,18 @@ foreach(tool check_layers time_tiles)
   add_executable(${tool} "${PROJECT_SOURCE_DIR}/tools/${tool}.cc")
   set_target_properties(${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
   target_link_libraries(${tool} PRIVATE octavo_core CLI11::CLI11)
+  # Their time goes to the library, and CLI11 is slow to optimise.
+  target_compile_options(${tool} PRIVATE -O0)
   target_link_options(${tool} PRIVATE "LINKER:--gc-sections")
 endforeach()
 
 # tests/test_installation.py builds the example as users do. This gives clang-tidy its flags.
 add_executable(run_engine EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/examples/cpp/run_engine.cc")
 target_link_libraries(run_engine PRIVATE octavo)
+
+add_executable(time_feature "${PROJECT_SOURCE_DIR}/bench/time_feature.cc")
+set_target_properties(time_feature PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+target_link_libraries(time_feature PRIVATE octavo)
 
 set(OCTAVO_LIBTORCH "${Python_SITELIB}/torch")
 if(EXISTS "${OCTAVO_LIBTORCH}" AND NOT CMAKE_CROSSCOMPILING)
@@ -29,13 +35,29 @@ endif()
 
 find_package(GTest REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
-add_executable(unit_tests ${unit_sources})
-target_compile_definitions(unit_tests PRIVATE OCTAVO_STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
-target_link_libraries(unit_tests PRIVATE octavo_core GTest::gtest_main)
-gtest_discover_tests(unit_tests)
-add_test(NAME InterfaceOnTheGpuTwin COMMAND unit_tests --gtest_filter=Interface.*)
+function(add_unit_tests name core)
+  add_executable(${name} ${ARGN} ${unit_sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_definitions(${name} PRIVATE OCTAVO_STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${core} GTest::gtest_main)
+endfunction()
+
+add_unit_tests(unit_tests octavo_core)
+add_test(NAME Units COMMAND unit_tests)
+add_test(NAME InterfaceOnTheGpuTwin COMMAND unit_tests --gtest_filter=Interface.*:Threads.*)
 set_tests_properties(InterfaceOnTheGpuTwin PROPERTIES ENVIRONMENT
                      "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:twin_driver>;OCTAVO_NVRTC=")
+
+# The same tests on a core that is compiled again; scripts/sanitize builds and runs them.
+foreach(checks address,undefined thread)
+  string(REGEX MATCH "^[a-z]+" name ${checks})
+  octavo_add_core(core_${name} EXCLUDE_FROM_ALL)
+  target_compile_options(core_${name} PUBLIC -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  target_link_options(core_${name} PUBLIC -fsanitize=${checks})
+  add_unit_tests(unit_tests_${name} core_${name} EXCLUDE_FROM_ALL)
+  set_target_properties(core_${name} unit_tests_${name} PROPERTIES OCTAVO_IS_CHECKED ON EXPORT_COMPILE_COMMANDS OFF)
+endforeach()
 
 # A weak function in these objects could be linked into code that runs on any processor.
 add_test(NAME InstructionSetsShareNoCode

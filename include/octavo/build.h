@@ -57,6 +57,9 @@ struct BuildOptions : DataOptions {
   /// FP16 uses data, if there is any, to find the tensors that must stay FP32.
   Precision precision = Precision::FP32;
 
+  /// In place of samples: gives the next result of `Observer::observe`, or nothing at the end.
+  std::function<std::optional<std::string>()> observations;
+
   /// By default Auto, or whatever made the cache that is read.
   std::optional<RangeMethod> method;
   /// Written when there is data. Read when there is none, and then it may be TensorRT's.
@@ -84,6 +87,20 @@ struct BuildOptions : DataOptions {
 
 /// Compiles an ONNX file.
 OCTAVO_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
+
+/// Does the long part of calibration for a share of the samples, in any process. However they are shared out, a build
+/// from all the results writes the cache that it would write from the samples.
+class OCTAVO_API Observer {
+ public:
+  /// Takes the model's FP32 engine, and runs on its device.
+  explicit Observer(const Engine& engine);
+  /// Gives bytes for `BuildOptions::observations`, which only this release reads. One thread may call it at a time.
+  std::string observe(const Batches& batches);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 /// Loads an engine file, or builds an ONNX file as it stands.
 OCTAVO_API Engine open(const std::filesystem::path& engine_or_model, const LoadOptions& options = {});

@@ -111,6 +111,7 @@ class OCTAVO_API Engine {
                              std::optional<double> max_error = kDefaultMaxError) const;
 
  private:
+  friend class Observer;
   std::shared_ptr<EngineState> state_;
 };
 

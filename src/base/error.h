@@ -19,6 +19,8 @@ auto within(std::string_view place, const Work& work) {
     return work();
   } catch (const Error& error) {
     fail("{}: {}", place, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("{}: out of memory; use a smaller batch or size, or free some", place);
   }
 }
 

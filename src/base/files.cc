@@ -3,14 +3,15 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
@@ -33,6 +34,12 @@ fs::path resolved(const fs::path& path) {
   return error ? path : result;
 }
 
+// They need not exist yet.
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return !a.empty() && !b.empty() && (resolved(a) == resolved(b) || fs::equivalent(a, b, ignored));
+}
+
 // A device or pipe cannot be replaced, only written to.
 bool is_stream(const fs::path& path) {
   std::error_code ignored;
@@ -41,6 +48,20 @@ bool is_stream(const fs::path& path) {
 
 bool write_all(const File& file, std::string_view bytes) {
   return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0;
+}
+
+bool store(const File& file, std::string_view bytes, const fs::path& replaced) {
+  if (struct stat old{}; file && stat(replaced.c_str(), &old) == 0)
+    fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);
+  return write_all(file, bytes) && fsync(fileno(file.get())) == 0;
+}
+
+// The file gets its name only once it is whole, so a kill leaves nothing behind. Some file systems cannot do that.
+bool store_unnamed(const fs::path& name, std::string_view bytes, const fs::path& replaced) {
+  const int descriptor = ::open(name.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE);
+  const File file(fdopen(descriptor, "wb"));
+  return store(file, bytes, replaced) && linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor).c_str(), AT_FDCWD,
+                                                name.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
 }  // namespace
@@ -77,13 +98,12 @@ void write_file(const fs::path& path, std::string_view bytes) {
     if (!write_all(File(std::fopen(path.c_str(), "wbe")), bytes)) fail_to("write", path);
     return;
   }
-  static std::atomic<int> serial = 0;
   const fs::path target = resolved(path);
-  const fs::path partial = target.parent_path() / fmt::format(".octavo-{}-{}.partial", getpid(), serial++);
-  const File file(std::fopen(partial.c_str(), "wbxe"));
-  if (!file) fail_to("write", path);
-  if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);
-  if (!write_all(file, bytes) || fsync(fileno(file.get())) != 0 || std::rename(partial.c_str(), target.c_str()) != 0) {
+  // Not the process's number, which containers share.
+  const fs::path partial = target.parent_path() / fmt::format(".octavo-{:x}.partial", std::random_device()());
+  const bool is_stored =
+      store_unnamed(partial, bytes, target) || store(File(std::fopen(partial.c_str(), "wbe")), bytes, target);
+  if (!is_stored || std::rename(partial.c_str(), target.c_str()) != 0) {
     const int error = errno;
     unlink(partial.c_str());
     fail_to("write", path, error);
@@ -91,6 +111,10 @@ void write_file(const fs::path& path, std::string_view bytes) {
 }
 
 std::optional<fs::path> replace_keeping_old(const fs::path& path, std::string_view bytes) {
+  // Builds that write one cache take turns, so that neither's is lost.
+  const File folder(std::fopen(resolved(path).parent_path().c_str(), "re"));
+  while (folder && flock(fileno(folder.get()), LOCK_EX) != 0 && errno == EINTR) {
+  }
   std::error_code ignored;
   const std::string old = fs::is_regular_file(path, ignored) ? read_file(path) : "";
   std::optional<fs::path> kept;
@@ -118,11 +142,6 @@ bool lies_beside(const fs::path& relative, const fs::path& peer) {
   const fs::path folder = resolved(peer.parent_path() / "."), target = resolved(folder / relative);
   const auto is_under = [&](const fs::path& root) { return *target.lexically_relative(root).begin() != ".."; };
   return relative.is_relative() && (is_under(folder) || is_under(resolved(peer).parent_path()));
-}
-
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code ignored;
-  return !a.empty() && !b.empty() && (resolved(a) == resolved(b) || fs::equivalent(a, b, ignored));
 }
 
 }  // namespace octavo

@@ -27,7 +27,4 @@ void check_writable(const fs::path& path);
 /// that `peer` itself links into, as in the caches of model hubs.
 bool lies_beside(const fs::path& relative, const fs::path& peer);
 
-/// Whether two paths name one file, which need not exist yet.
-bool same_file(const fs::path& a, const fs::path& b);
-
 }  // namespace octavo

@@ -6,7 +6,26 @@
 
 namespace octavo {
 
-using Json = nlohmann::ordered_json;
+/// The library's ordered map searches all keys for each new one. Our large objects have rising keys, which need none.
+template <class Key, class Value, class... Rest>
+class OrderedMap : public nlohmann::ordered_map<Key, Value, Rest...> {
+ public:
+  using Base = nlohmann::ordered_map<Key, Value, Rest...>;
+  using Base::Base;
+
+  Value& operator[](const Key& key) {
+    const auto* entries = this->data();
+    rising_ = std::min(rising_, this->size());
+    while (rising_ < this->size() && (rising_ == 0 || entries[rising_ - 1].first < entries[rising_].first)) ++rising_;
+    const bool is_new = rising_ == this->size() && (rising_ == 0 || this->back().first < key);
+    return is_new ? this->emplace_back(key, Value()).second : Base::operator[](key);
+  }
+
+ private:
+  std::size_t rising_ = 0;  // how many keys from the first on are known to rise
+};
+
+using Json = nlohmann::basic_json<OrderedMap>;
 
 /// Names in models need not be valid UTF-8.
 template <class AnyJson>
@@ -21,15 +40,6 @@ inline std::string_view reason_of(const Json::exception& error) {
 }
 
 /// Fails with the line at fault and `remedy`.
-inline Json parse_json(std::string_view text, std::string_view remedy) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("it was saved as UTF-16; save it as UTF-8");
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view reason = reason_of(error);
-    fail("it is cut short or damaged ({}); {}",
-         reason.substr(0, std::min<std::size_t>(reason.find("; last read"), 200)), remedy);
-  }
-}
+Json parse_json(std::string_view text, std::string_view remedy);
 
 }  // namespace octavo

@@ -57,7 +57,8 @@ void Child::wait() {
 
 TemporaryFolder::TemporaryFolder()
     : path([] {
-        std::string name = std::filesystem::temp_directory_path() / "octavo-XXXXXX";
+        std::error_code ignored;
+        std::string name = std::filesystem::temp_directory_path(ignored) / "octavo-XXXXXX";
         if (mkdtemp(name.data()) == nullptr)
           fail("cannot make the folder {}; set TMPDIR to one that is writable", name);
         return name;

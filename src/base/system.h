@@ -13,6 +13,12 @@ std::string environment(const char* name);
 /// The cores that affinity and the container's quota leave to this process.
 int usable_cores();
 std::string processor_name();
+#ifdef __x86_64__
+/// Linux gives a process the tile registers only if it asks.
+bool request_amx_tiles();
+#elif defined(__aarch64__)
+bool has_arm_dot_product();
+#endif
 int process_id();
 std::size_t peak_resident_bytes();
 /// Advice for memory that has not been written yet.

@@ -60,6 +60,8 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 int64_t element_count(const Shape& shape) {
+  if (count_of(shape) > kMaxRank)
+    fail("a tensor of {} axes is past the limit of {}; merge some of them", shape.size(), kMaxRank);
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (size < 0) fail("the shape [{}] has a negative size", fmt::join(shape, ","));

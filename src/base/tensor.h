@@ -7,13 +7,11 @@
 
 #include "base/error.h"
 #include "base/half.h"
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "octavo/tensor.h"
 
 namespace octavo {
-
-/// Kernels index with 32-bit integers.
-constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1;
 
 constexpr bool is_float(DType dtype) {
   return dtype == DType::Float32 || dtype == DType::Float64 || dtype == DType::Float16;
@@ -36,7 +34,7 @@ decltype(auto) visit(DType dtype, const Visitor& visitor) {
   }
 }
 
-/// Refuses negative sizes and more than kMaxElements.
+/// Refuses negative sizes, and shapes past the limits.
 int64_t element_count(const Shape& shape);
 Shape row_major_strides(const Shape& shape);
 /// "[1,3,?,?]"

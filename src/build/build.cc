@@ -27,6 +27,8 @@ void check_options(const fs::path& model, const BuildOptions& options) {
       (options.precision != Precision::INT8 && (!options.cache.empty() || options.method))) {
     fail("calibration data and caches are for INT8; add --int8 (precision=\"int8\" in Python) or leave them out");
   }
+  if (options.observations && options.precision != Precision::INT8)
+    fail("observations are for INT8; give FP16 samples");
   if (options.method && !(options.method->percentile >= 50 && options.method->percentile <= 100))
     fail("the percentile must be from 50 to 100, such as 99.99");
   if (options.max_error && !(*options.max_error > 0 && std::isfinite(*options.max_error)))
@@ -39,12 +41,6 @@ void check_options(const fs::path& model, const BuildOptions& options) {
   read.push_back(model);
   (reads_data && options.cache_use != CacheUse::Require ? written : read).push_back(options.cache);
   check_outputs(written, read);
-}
-
-bool is_quantized(const onnx::ModelProto& model) {
-  return std::ranges::any_of(model.graph().node(), [](const onnx::NodeProto& node) {
-    return node.op_type() == "DequantizeLinear" || node.op_type().ends_with("Integer");
-  });
 }
 
 void set_shapes(EngineFile& file, const BuildOptions& options) {
@@ -174,7 +170,7 @@ Engine build(const fs::path& path, const BuildOptions& options) {
     model::outputs_of(file.model);
     set_shapes(file, options);
   });
-  if (options.precision == Precision::INT8 && !calibrates && !is_quantized(file.model)) {
+  if (options.precision == Precision::INT8 && !calibrates && !model::is_quantized(file.model)) {
     fail(
         "INT8 needs calibration data (--images or --load-inputs; calibration= in Python) or a cache "
         "(--calibration-cache; cache=)");

@@ -1,7 +1,6 @@
 #include "build/calibration.h"
 
 #include "base/system.h"
-#include "build/data.h"
 #include "quantize/budget.h"
 #include "quantize/calibrate.h"
 #include "quantize/for_tensorrt.h"
@@ -31,7 +30,13 @@ Json accuracy_of(const quantize::Judge::Meters& meters, const Trials& trials, do
 }  // namespace
 
 FloatLayers layers_matching(const onnx::GraphProto& graph, const std::vector<std::string>& patterns) {
+  std::map<std::string_view, std::vector<std::string>> named;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (!model::is_product(node)) continue;
+    for (const std::string* name : {&node.name(), &node.output(0)}) named[*name].push_back(node.output(0));
+  }
   const auto matching = [&](const std::string& pattern) {
+    if (pattern.find_first_of("*?[\\") == std::string::npos) return named[pattern];
     std::vector<std::string> outputs;
     const auto matches = [&](const std::string& name) { return name == pattern || matches_wildcards(name, pattern); };
     for (const onnx::NodeProto& node : graph.node()) {
@@ -72,22 +77,41 @@ void Calibration::log(const std::string& line) const {
 
 void Calibration::warn(const std::string& line) { log(warnings_.emplace_back(line)); }
 
-Cache Calibration::calibrate() {
+Data Calibration::open_samples() const {
   Json recorded_recipe;
   if (!options_.images.empty() && !options_.preprocess && is_file(cache_path_) &&
       !quantize::holds_tensorrt_cache(cache_path_)) {
     if (const Cache old = quantize::read_cache(cache_path_); old.fingerprint.graph == fingerprint_.graph)
       recorded_recipe = old.preprocess;
   }
-  const Data data = open_data(model::inputs_of(model_), options_, usual_shapes_, recorded_recipe);
+  return open_data(model::inputs_of(model_), options_, usual_shapes_, recorded_recipe);
+}
+
+quantize::Observations Calibration::merge_observations() const {
+  const model::Fingerprint normalised = model::fingerprint_of(model_);
+  quantize::Observations all;
+  while (const std::optional<std::string> part = options_.observations()) {
+    all.merge(quantize::Observations::parse(*part, normalised));
+    if (options_.progress) options_.progress(all.samples, 0);
+  }
+  return all;
+}
+
+Cache Calibration::calibrate() {
   const RangeMethod method = options_.precision == Precision::FP16 ? RangeMethod{RangeMethod::Kind::MinMax}
                                                                    : options_.method.value_or(RangeMethod());
   const auto statistic = options_.precision == Precision::FP16      ? quantize::Statistic::Magnitudes
                          : method.kind == RangeMethod::Kind::MinMax ? quantize::Statistic::Extremes
                                                                     : quantize::Statistic::Histograms;
-  auto [cache, kept] = quantize::calibrate(model_, data.source, backend_, statistic, method);
-  kept_ = std::move(kept);
-  check_for_cancel_ = [progress = data.source.progress, samples = cache.samples] { progress(samples); };
+  const Data data = options_.observations ? Data{{{}, "the calibration data"}} : open_samples();
+  const quantize::Observations seen = options_.observations
+                                          ? merge_observations()
+                                          : quantize::Calibrator(model_, backend_, statistic).observe(data.source);
+  Cache cache = quantize::ranges_from(seen, method, data.source.name);
+  kept_ = seen.kept.runs(model::inputs_of(model_));
+  check_for_cancel_ = [&progress = options_.progress, samples = cache.samples, total = data.total] {
+    if (progress) progress(samples, total);
+  };
   cache.fingerprint = fingerprint_;
   cache.preprocess = data.preprocess;
   cache.asked_in_float = asked_in_float_;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "build/data.h"
 #include "engine/file.h"
 #include "octavo/build.h"
+#include "quantize/observations.h"
 #include "quantize/quantize.h"
 #include "quantize/trials.h"
 
@@ -26,6 +28,8 @@ class Calibration {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  Data open_samples() const;
+  quantize::Observations merge_observations() const;
   quantize::Cache calibrate();
   quantize::Trials trials_for(const quantize::Cache& cache) const;
   void hold_to_budget(quantize::Cache& cache, const quantize::Trials& trials) const;

@@ -81,6 +81,13 @@ bool has_data(const DataOptions& options) {
   return sources == 1;
 }
 
+bool has_data(const BuildOptions& options) {
+  const bool has_samples = has_data(static_cast<const DataOptions&>(options));
+  if (options.observations && (has_samples || options.max_samples != 0))
+    fail("observations take the place of calibration data and max_samples; give one or the other");
+  return has_samples || options.observations;
+}
+
 void check_recipe_has_photos(const DataOptions& options) {
   if (options.preprocess && options.images.empty())
     fail("preprocessing applies to a folder of photos; add --images or leave it out");

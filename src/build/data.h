@@ -15,6 +15,7 @@ struct Data {
 
 /// Checks that the options give no more than one kind of data, and says whether they give one.
 bool has_data(const DataOptions& options);
+bool has_data(const BuildOptions& options);
 void check_recipe_has_photos(const DataOptions& options);
 /// The files that the data comes from.
 std::vector<std::filesystem::path> data_files(const DataOptions& options);

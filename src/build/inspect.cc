@@ -25,12 +25,18 @@ Json describe(const onnx::ModelProto& model) {
 Json inspect_engine(std::string_view bytes) {
   const engine::EngineFile file = engine::parse(bytes);
   std::map<std::string, int> kernels;
-  for (const auto& [key, image] : file.kernels) ++kernels[key.substr(0, key.find('/'))];
+  std::map<std::string, int> drivers;
+  for (const auto& [key, image] : file.kernels) {
+    const std::string target = key.substr(0, key.find('/'));
+    ++kernels[target];
+    if (!cuda::is_choice(key)) drivers[target] = std::max(drivers[target], cuda::oldest_driver_for(key, image));
+  }
   Json json = {{"kind", "engine"},
                {"format", engine::kFormatVersion},
                {"bytes", bytes.size()},
                {"built_for", file.built_for_gpu ? "cuda" : "cpu"},
                {"kernels", kernels},
+               {"oldest_driver", drivers},
                {"profiles", engine::to_json(file.profiles)},
                {"usual_shapes", file.usual_shapes}};
   json.update(describe(file.model));

@@ -72,7 +72,10 @@ void take_pixels(engine::EngineFile& file, std::optional<Preprocess> recipe) {
   std::tie(fitting.bgr, fitting.scale, fitting.mean, fitting.std) =
       std::tuple(false, 1.0F, std::vector{0.0F}, std::vector{1.0F});
   file.report["preprocess"] = data::to_json(fitting);
-  file.report["input_ranges"][input.name] = {{"min", 0}, {"max", 255}};
+  Json& range = file.report["input_ranges"][input.name];
+  Shape shape = range.contains("shape") ? range["shape"].get<Shape>() : input.shape;
+  turn(shape.begin());
+  range = {{"shape", shape}, {"min", 0}, {"max", 255}};
 }
 
 }  // namespace octavo

@@ -16,8 +16,9 @@ using Detections = std::vector<Detection>;
 // One image's part of an output of rank 3, as rows of candidates.
 class Table {
  public:
-  Table(const Tensor& tensor, int64_t image, bool is_transposed = false)
-      : rows_(tensor.shape()[is_transposed ? 2 : 1]), is_transposed_(is_transposed) {
+  Table(const Tensor& tensor, int64_t image, bool is_transposed = false) : is_transposed_(is_transposed) {
+    if (tensor.shape().size() != 3) return;
+    rows_ = tensor.shape()[is_transposed ? 2 : 1];
     const std::vector<float> all = to_vector<float>(tensor);
     const int64_t images = tensor.shape()[0], size = tensor.elements() / std::max<int64_t>(images, 1);
     if (image < images) values_.assign(all.begin() + image * size, all.begin() + (image + 1) * size);
@@ -58,7 +59,7 @@ class Table {
 
  private:
   std::vector<float> values_;
-  int64_t rows_;
+  int64_t rows_ = 0;
   bool is_transposed_;
 };
 
@@ -116,7 +117,7 @@ std::optional<Detector> in_one_output(const std::string& name, const Tensors& in
   if (first.columns() == 6 && first.has_fractions(4, 5) && first.all_of(5, 6, is_whole)) {
     return Detector{"rows of corners, score and class", [=](const Tensors& outputs, int64_t image) {
                       const Table table = table_of(outputs, image);
-                      return candidates(table.rows(), [&](int64_t row) {
+                      return candidates(table.columns() == 6 ? table.rows() : 0, [&](int64_t row) {
                         return Detection{table.box(row), table.at(row, 4), std::lround(table.at(row, 5))};
                       });
                     }};
@@ -132,19 +133,22 @@ std::optional<Detector> in_one_output(const std::string& name, const Tensors& in
     return std::nullopt;
   const char* layout = is_raw ? "YOLOX" : has_objectness ? "YOLOv5" : in_pixels ? "YOLOv8" : "RT-DETR";
   if (!in_pixels && (is_transposed || end != first.columns() || first.rows() < 100)) return std::nullopt;
-  return Detector{
-      layout, [=](const Tensors& outputs, int64_t image) {
-        const Table table = table_of(outputs, image);
-        return candidates(is_raw && table.rows() != std::ssize(cells) ? 0 : table.rows(), [&](int64_t row) {
-          Box box = table.box(row);
-          if (is_raw) {
-            const auto [x, y, stride] = cells[row];
-            box = {(box[0] + x) * stride, (box[1] + y) * stride, std::exp(box[2]) * stride, std::exp(box[3]) * stride};
-          }
-          const int64_t label = table.best_column(row, has_objectness ? 5 : 4, end);
-          return Detection{from_centre(box), table.at(row, label) * (has_objectness ? table.at(row, 4) : 1), label};
-        });
-      }};
+  return Detector{layout, [=](const Tensors& outputs, int64_t image) {
+                    const Table table = table_of(outputs, image);
+                    return candidates(
+                        table.columns() < end || (is_raw && table.rows() != std::ssize(cells)) ? 0 : table.rows(),
+                        [&](int64_t row) {
+                          Box box = table.box(row);
+                          if (is_raw) {
+                            const auto [x, y, stride] = cells[row];
+                            box = {(box[0] + x) * stride, (box[1] + y) * stride, std::exp(box[2]) * stride,
+                                   std::exp(box[3]) * stride};
+                          }
+                          const int64_t label = table.best_column(row, has_objectness ? 5 : 4, end);
+                          return Detection{from_centre(box),
+                                           table.at(row, label) * (has_objectness ? table.at(row, 4) : 1), label};
+                        });
+                  }};
 }
 
 // The first output other than the boxes that has a row for each box.

@@ -40,12 +40,12 @@ LayerProbes::LayerProbes(const onnx::ModelProto& reference, const engine::Engine
   layers_ = candidate.report.value("layers", Json()).size() == layers.size()
                 ? candidate.report.value("layers", Json::array())
                 : report.at("layers");
-  const Json ranges = candidate.report.value("ranges", Json::object());
+  auto ranges = candidate.report.value("ranges", std::map<std::string, std::vector<float>>());
   for (const lower::Layer& layer : layers) {
     outputs_.push_back(layer.output);
     if (!input_of.contains(layer.output) || layer.multiply_adds.sample() == 0) continue;
     Probe& probe = probes_[layer.output] = {input_of.at(layer.output), {}};
-    if (layer.precision == DType::Int8) probe.range = ranges.value(probe.input, std::vector<float>());
+    if (layer.precision == DType::Int8) probe.range = ranges[probe.input];
   }
 }
 

@@ -72,7 +72,7 @@ class Runner final : public plan::Runner {
   }
 
   // Whole runs, so that each step finds the caches as it does in use.
-  std::vector<StepTime> profile(const plan::Io& /*io*/) override {
+  std::vector<StepTime> profile() override {
     using Clock = std::chrono::steady_clock;
     std::vector<StepTime> times;
     for (const Bound& bound : steps_) {

@@ -65,7 +65,6 @@ class Convolution final : public Operation {
     if (conv_.is_depthwise) return conv_.is_integer() ? "depthwise int8" : "depthwise fp32";
     return conv_.is_integer() ? "gemm int8" : "gemm fp32";
   }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     state.pool.for_each(patches_.count() * ranges_, [&](int64_t task, int worker) {
@@ -178,7 +177,6 @@ class Convolution final : public Operation {
   int64_t ranges_;
   int sums_pitch_, block_rows_;  // a narrow layer has more rows to a block
   int gathered_pitch_;           // 0 unless the GEMM needs its rows evenly spaced
-  Workspace workspace_;
   int64_t sums_, rows_, staging_, gathered_;
   BlockProgram epilogue_;
   std::vector<Segment> segments_;  // of a window

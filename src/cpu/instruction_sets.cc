@@ -1,8 +1,6 @@
 #include "cpu/instruction_sets.h"
 
-#include <sys/auxv.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include "base/system.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -20,16 +18,14 @@ std::vector<const Kernels*> usable_kernels() {
   unsigned more = 0, tiles = 0, unused = 0;
   __get_cpuid_count(7, 1, &more, &unused, &unused, &unused);
   __get_cpuid_count(7, 0, &unused, &unused, &unused, &tiles);
-  // Linux gives a process the tile registers only if it asks.
-  constexpr int kAmxInt8 = 1 << 25, kRequestPermission = 0x1023, kTileData = 18;
-  if (vnni && (tiles & kAmxInt8) != 0 && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0)
-    usable.push_back(&kAmx);
+  constexpr int kAmxInt8 = 1 << 25;
+  if (vnni && (tiles & kAmxInt8) != 0 && request_amx_tiles()) usable.push_back(&kAmx);
   if (vnni) usable.push_back(&kAvx512Vnni);
   if (avx512) usable.push_back(&kAvx512);
   if (avx2 && (more & bit_AVXVNNI) != 0) usable.push_back(&kAvxVnni);
   if (avx2) usable.push_back(&kAvx2);
 #elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&kNeonDot);
+  if (has_arm_dot_product()) usable.push_back(&kNeonDot);
 #endif
   usable.push_back(&kPortable);
   return usable;

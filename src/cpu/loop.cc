@@ -37,7 +37,6 @@ class Pool final : public Operation {
         result_(kernels, step, step.body, binding, {kPoolTaps, kLaneUnit}, workspace_) {}
 
   std::string_view kernel_name() const override { return window_ > 1 ? "pool" : "copy"; }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     const int64_t task_rows = ceil_div(4 * kTaskElements, int64_t{window_} * lanes_), at_once = kPoolTaps / window_;
@@ -58,7 +57,6 @@ class Pool final : public Operation {
   DType dtype_;
   int64_t rows_;
   int lanes_, window_;
-  Workspace workspace_;
   BlockProgram source_, result_;
 };
 
@@ -72,8 +70,7 @@ BlockShape block_shape(int64_t positions, int64_t lanes, bool whole_rows) {
 class Loop final : public Operation {
  public:
   Loop(const Kernels& kernels, const plan::Step& step, const plan::Binding& binding)
-      : kernels_(kernels),
-        rows_(binding(product(step.rows))),
+      : rows_(binding(product(step.rows))),
         lanes_(binding(step.lanes)),
         window_(binding(product(step.window))),
         ways_(step.ways),
@@ -89,7 +86,6 @@ class Loop final : public Operation {
   }
 
   std::string_view kernel_name() const override { return term_ ? "reduce" : "map"; }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     const int64_t task_rows = ceil_div(kTaskElements, std::max<int64_t>(window_, 1) * shape_.lanes);
@@ -136,11 +132,9 @@ class Loop final : public Operation {
     return {partials, pitch};
   }
 
-  const Kernels& kernels_;
   int64_t rows_, lanes_, window_;
   int ways_;
   BlockShape shape_;
-  Workspace workspace_;
   BlockProgram body_;
   std::optional<BlockProgram> term_;
   DType sum_type_ = DType::Float32;

@@ -17,7 +17,10 @@ class Operation {
   virtual ~Operation() = default;
   virtual void run(const RunState& state) const = 0;
   virtual std::string_view kernel_name() const = 0;
-  virtual int64_t workspace_bytes() const = 0;
+  int64_t workspace_bytes() const { return workspace_.size(); }
+
+ protected:
+  Workspace workspace_;
 };
 
 /// Any step but a convolution.

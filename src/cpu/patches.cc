@@ -14,8 +14,7 @@ Patches::Patches(const Kernels& kernels, const plan::Convolution& conv, const Pa
       plane_(is_planar(conv) ? binding(conv.pixels.strides[1]) : 1),
       size_{binding(conv.size[0]), binding(conv.size[1])},
       outputs_{binding(conv.outputs[0]), binding(conv.outputs[1])} {
-  if (reach(0) * reach(1) * conv_.stride[0] * conv_.stride[1] == 1 && !conv.is_padded() && !is_planar(conv))
-    size_ = outputs_ = {1, std::exchange(batch_, 1) * size_[0] * size_[1]};
+  if (conv.is_pointwise() && !is_planar(conv)) size_ = outputs_ = {1, std::exchange(batch_, 1) * size_[0] * size_[1]};
   down_ = std::min(count, batch_ * outputs_[0]);
   across_ = std::min(ceil_div(count, down_), outputs_[1]);
   padded_height_ = size_[0] + conv.pad_before[0] + conv.pad_after[0];

@@ -31,7 +31,7 @@ class Patches {
   void locate(const Patch& patch, const char* buffer, char* staging, const char** rows) const;
 
  private:
-  int64_t reach(int axis) const { return int64_t{conv_.taps(axis) - 1} * conv_.dilation[axis] + 1; }
+  int64_t reach(int axis) const { return conv_.reach(axis) + 1; }
   /// The line of the padded images at which the windows of an output line start.
   int64_t padded_line(int64_t line) const {
     return line / outputs_[0] * padded_height_ + line % outputs_[0] * conv_.stride[0];

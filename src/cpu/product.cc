@@ -48,7 +48,6 @@ class Product final : public Operation {
   }
 
   std::string_view kernel_name() const override { return "product"; }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     const int64_t row_blocks = ceil_div(rows_, kTaskRows), column_blocks = ceil_div(columns_, kTaskColumns);
@@ -108,7 +107,6 @@ class Product final : public Operation {
   Matrices left_, right_;
   Shape extents_;  // of the axes that count matrices
   int64_t rows_, columns_, depth_;
-  Workspace workspace_;
   int64_t sums_, panel_, packed_rows_;
   BlockProgram epilogue_;
 };

@@ -15,7 +15,6 @@ class Tally final : public Operation {
         term_(kernels, step, term, binding, shape_, workspace_) {}
 
   std::string_view kernel_name() const override { return "tally"; }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     auto* const extremes = reinterpret_cast<tally::Extremes*>(state.buffers[step_.store.buffer]);
@@ -38,7 +37,6 @@ class Tally final : public Operation {
   const plan::Step& step_;
   int64_t channels_, positions_;
   BlockShape shape_;
-  Workspace workspace_;
   BlockProgram term_;
 };
 

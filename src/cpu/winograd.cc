@@ -88,7 +88,6 @@ class Winograd final : public Operation {
         epilogue_(kernels, step, step.body, binding, {kOutputs * kRunTiles, width_}, workspace_) {}
 
   std::string_view kernel_name() const override { return "winograd int8"; }
-  int64_t workspace_bytes() const override { return workspace_.size(); }
 
   void run(const RunState& state) const override {
     state.pool.for_each(ceil_div(tiles_, task_tiles_) * ranges_, [&](int64_t task, int worker) {
@@ -171,7 +170,6 @@ class Winograd final : public Operation {
   int64_t ranges_;
   int row_bytes_, pixels_pitch_, sums_pitch_;
   std::vector<char> padding_;  // one pixel of it
-  Workspace workspace_;
   int64_t pixels_, sums_, lines_, rows_;
   BlockProgram epilogue_;
 };

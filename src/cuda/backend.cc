@@ -52,7 +52,10 @@ class LoadedPlan final : public plan::LoadedPlan {
   std::unique_ptr<plan::Runner> bind(const Binding& binding, void* scratch, int* fault, bool compiled_only) override {
     const auto entered = gpu_.context.enter();
     const std::scoped_lock lock(gpu_.binding);
-    compiled_only |= !problem_with_compiler().empty();
+    // By then the kernels at hand span the sizes in use, and each new one would stall every thread and repack weights.
+    constexpr int kBindsThatCompile = 64;
+    binds_ = std::min(binds_ + 1, kBindsThatCompile);
+    compiled_only |= binds_ == kBindsThatCompile || !problem_with_compiler().empty();
     std::vector<int> numbers;
     std::vector<KernelStore::Request> requests;
     for (int i = 0; i < count_of(plan_.steps); ++i) {
@@ -72,6 +75,7 @@ class LoadedPlan final : public plan::LoadedPlan {
     const std::vector<KernelStore::Kernel> kernels = gpu_.kernels.get(requests);
     std::vector<BoundStep> steps;
     for (int i = 0; i < count_of(numbers); ++i) {
+      modules_.insert(kernels[i].module);
       const Memory memory{binding, static_cast<char*>(scratch), fault};
       steps.push_back(bind_step(numbers[i], requests[i].tile, kernels[i], memory, /*is_backwards=*/i % 2 != 0));
     }
@@ -165,6 +169,8 @@ class LoadedPlan final : public plan::LoadedPlan {
   Gpu& gpu_;
   std::vector<StepKernels> kernels_;  // by step
   std::vector<std::optional<PairKernel>> pairs_;
+  std::set<Owned> modules_;
+  int binds_ = 0;
   std::vector<Owned> constants_;  // by buffer
   std::map<std::pair<const plan::Convolution*, std::array<int, 4>>, Weights> weights_;
 };

@@ -92,9 +92,15 @@ std::string kernel_key(const std::string& source, const Target& target) {
   return target.name() + "/" + digest(fmt::format("{} {} {}", files, fmt::join(options_for(target), " "), source));
 }
 
+// A driver loads code from any toolkit of its own major version. CUDA 13 notes its release in the image.
+int oldest_driver_for(std::string_view key, std::string_view image) {
+  if (image.find("tools, release 13.") != std::string_view::npos) return 580;
+  return key.starts_with("sm_1") ? 570 : kOldestDriver;
+}
+
 std::string problem_with_compiler() {
   if (nvrtc()) return {};
-  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; run `pip install nvidia-cuda-nvrtc-cu12`, or "
+  return "NVRTC 12 or 13, which compiles the GPU kernels, was not found; run `pip install 'octavo[cuda]'`, or "
          "set OCTAVO_NVRTC to "
          "the path of libnvrtc.so";
 }

@@ -18,6 +18,9 @@ inline bool is_choice(std::string_view key) { return key.starts_with(kChoices); 
 /// Changes with the source, the kernel files and the target, so a kernel from another release is simply not found.
 std::string kernel_key(const std::string& source, const Target& target);
 
+/// The oldest version of NVIDIA's Linux driver that loads this kernel.
+int oldest_driver_for(std::string_view key, std::string_view image);
+
 /// Why kernels cannot be compiled here; empty if they can.
 std::string problem_with_compiler();
 

@@ -19,14 +19,18 @@ Driver start_driver() {
     api.problem = "no NVIDIA driver is installed";
     return api;
   }
+  bool is_whole = true;
 #define OCTAVO_BIND(name, ...)                                             \
   api.name = reinterpret_cast<decltype(api.name)>(library->symbol(#name)); \
-  if (api.name == nullptr) api.problem = "the NVIDIA driver is older than version 525";
+  is_whole &= api.name != nullptr;
   OCTAVO_DRIVER_FUNCTIONS(OCTAVO_BIND)
 #undef OCTAVO_BIND
-  if (!api.problem.empty()) return api;
-  if (const Status status = api.cuInit(0); status != 0) api.problem = "CUDA did not start: " + explain(api, status);
-  api.cuDriverGetVersion(&api.version);
+  constexpr int kCudaOfOldestDriver = 12000;
+  if (!is_whole || (api.cuDriverGetVersion(&api.version) == 0 && api.version < kCudaOfOldestDriver)) {
+    api.problem = fmt::format("the NVIDIA driver is older than version {}, and needs an upgrade", kOldestDriver);
+  } else if (const Status status = api.cuInit(0); status != 0) {
+    api.problem = "CUDA did not start: " + explain(api, status);
+  }
   return api;
 }
 

@@ -9,6 +9,8 @@
 
 namespace octavo::cuda {
 
+constexpr int kOldestDriver = 525;
+
 using Status = int;
 using Handle = void*;  ///< a context, module, function, stream, event, graph or node
 

@@ -12,6 +12,7 @@ namespace octavo::cuda {
 class KernelStore {
  public:
   struct Kernel {
+    Owned module;  ///< whoever launches the kernel keeps this
     Handle function = nullptr;
     int resident_blocks = 0;  ///< that fit one multiprocessor
   };
@@ -28,13 +29,16 @@ class KernelStore {
   std::vector<Kernel> get(const std::vector<Request>& requests);
 
  private:
+  // A model whose sizes are baked into its kernels asks for new ones without end.
+  static constexpr std::size_t kMostKernels = 4096;
+
   Kernel load(const Request& request);
+  void forget_unused();
 
   const DeviceContext& context_;
   Target target_;
   KernelImages images_;
   std::map<std::string, Kernel> loaded_;
-  std::vector<Owned> modules_;
 };
 
 }  // namespace octavo::cuda

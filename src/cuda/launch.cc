@@ -42,7 +42,7 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
                                        static_cast<unsigned>(loaded_rows(conv, tile_))};
   const std::array<unsigned, 4> steps = {1, static_cast<unsigned>(conv.stride[1]),
                                          static_cast<unsigned>(conv.stride[0]), 1};
-  if (is_pointwise(conv)) {
+  if (conv.is_pointwise()) {
     check(driver().cuTensorMapEncodeTiled(parameter(), kBytes, 2, pixels,
                                           std::array{channels, batch * height * width}.data(), strides.data(),
                                           box.data(), steps.data(), kNoInterleave, swizzle, kFetch128, kZeroFill),
@@ -52,7 +52,7 @@ void Launch::set_tensor_map(const plan::Convolution& conv, const plan::Binding& 
   // The corners bound the windows' top left pixels, width first.
   const auto upper = [&](int axis) {
     if (axis == 1 && tile_.shifts > 1) return std::max(conv.pad_after[1] - conv.pad_before[1], 0);
-    return conv.pad_after[axis] - (conv.taps(axis) - 1) * conv.dilation[axis];
+    return static_cast<int>(conv.pad_after[axis] - conv.reach(axis));
   };
   check(driver().cuTensorMapEncodeIm2col(
             parameter(), kBytes, 4, pixels, std::array{channels, width, height, batch}.data(), strides.data(),

@@ -23,6 +23,7 @@ class Runner final : public plan::Runner {
     check(driver().cuStreamIsCapturing(stream, &capturing), "checking the stream");
     // The caller's graph may be replayed after a run at another shape has overwritten what was set up.
     if (capturing != 0) set_up(stream);
+    was_captured_ |= capturing != 0;
     // Sizes that depend on data may never come again, so only a second run makes a graph.
     if (!std::exchange(has_run_, true) || capturing != 0) {
       for (BoundStep& bound : steps_) bound.launch.enqueue(stream, overlap_ && &bound != steps_.data());
@@ -36,7 +37,9 @@ class Runner final : public plan::Runner {
     graph_->replay(stream);
   }
 
-  std::vector<StepTime> profile(const plan::Io& /*io*/) override {
+  bool was_captured() const override { return was_captured_; }
+
+  std::vector<StepTime> profile() override {
     const auto entered = context_.enter();
     std::vector<StepTime> times;
     for (BoundStep& bound : steps_) {
@@ -63,6 +66,7 @@ class Runner final : public plan::Runner {
   }
 
   void point_at(const plan::Io& io) {
+    io_ = {};  // should an update fail
     for (int i = 0; i < count_of(steps_); ++i) {
       BoundStep& bound = steps_[i];
       for (const BoundStep::Open& open : bound.open)
@@ -74,7 +78,7 @@ class Runner final : public plan::Runner {
 
   const DeviceContext& context_;
   plan::Binding binding_;
-  bool overlap_, has_run_ = false;
+  bool overlap_, has_run_ = false, was_captured_ = false;
   std::vector<BoundStep> setup_, steps_;
   plan::Io io_;
   std::optional<Graph> graph_;

@@ -244,15 +244,15 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
           flag("kHasZeroPoint", conv.zero_point != 0);
   text += getter("int", "padding",
                  conv.zero_point == 0 ? "0" : parameter(static_cast<int>((conv.zero_point & 255) * 0x01010101U)));
-  text += flag("kIsPointwise", is_pointwise(conv)) + flag("kIsPadded", conv.is_padded());
+  text += flag("kIsPointwise", conv.is_pointwise()) + flag("kIsPadded", conv.is_padded());
   for (const int axis : {0, 1}) {
     const std::string suffix = axis == 0 ? "Y" : "X", extent = axis == 0 ? "height" : "width";
     text += constant("kTaps" + suffix, conv.taps(axis)) + constant("kStride" + suffix, conv.stride[axis]);
     text += constant("kDilation" + suffix, conv.dilation[axis]) + constant("kPad" + suffix, conv.pad_before[axis]);
     text += constant("kCuts" + suffix, most_cut_taps(conv, axis));
     // Left out where unused, so that more layers share a kernel.
-    text += getter("int", extent, size(is_pointwise(conv) ? 1 : conv.size[axis]));
-    text += getter("Divisor", "output_" + extent, divisor(is_pointwise(conv) ? 1 : conv.outputs[axis]));
+    text += getter("int", extent, size(conv.is_pointwise() ? 1 : conv.size[axis]));
+    text += getter("Divisor", "output_" + extent, divisor(conv.is_pointwise() ? 1 : conv.outputs[axis]));
   }
   text += getter("int", "rows", size(product(step_.rows)));
   text += getter("Divisor", "padded_line", divisor(can_shift(conv) ? padded_line(conv) : 1));

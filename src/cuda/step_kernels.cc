@@ -1,7 +1,5 @@
 #include "cuda/step_kernels.h"
 
-#include "plan/order.h"
-
 namespace octavo::cuda {
 
 StepKernels::StepKernels(const plan::Plan& plan, const plan::Step& step, const Target& target)
@@ -19,7 +17,9 @@ std::string StepKernels::choice_key(const plan::Binding& binding) {
 
 std::vector<int> StepKernels::rank(const Workload& workload, const plan::Binding& binding, const KernelImages& images) {
   std::vector<int> order = workload.rank(tiles);
-  if (const auto tuned = tiles.size() > 1 ? images.find(choice_key(binding)) : images.end(); tuned != images.end())
+  const bool is_tuned = !images.empty() && is_choice(images.rbegin()->first);  // these keys sort last
+  if (const auto tuned = tiles.size() > 1 && is_tuned ? images.find(choice_key(binding)) : images.end();
+      tuned != images.end())
     std::ranges::stable_partition(order, [&](int i) { return tiles[i].text() == tuned->second; });
   return order;
 }
@@ -29,9 +29,7 @@ std::optional<PairKernel> PairKernel::of(const plan::Plan& plan, int first, cons
   const std::span steps = std::span(plan.steps).subspan(first, 2);
   const auto tiles = pair_tiles(plan, steps[0], steps[1], target);
   if (!tiles) return std::nullopt;
-  const bool stores_first = std::ranges::any_of(std::span(plan.steps).subspan(first + 2), [&](const plan::Step& later) {
-    return plan::reads_from(later, steps[0]);
-  });
+  const bool stores_first = plan.buffers[steps[0].store.buffer].last_reader > first + 1;
   const StepSource before(plan, steps[0]), second(plan, steps[1], &before);
   const std::string source = second.after(before, (*tiles)[0], (*tiles)[1], stores_first);
   return PairKernel{steps, *tiles, second, stores_first, source, kernel_key(source, target)};

@@ -75,7 +75,7 @@ int span_of(int columns, int result_bytes) { return std::gcd(columns, std::max(6
 // The limits of the copy engine's im2col mode.
 bool suits_copy_engine(const Convolution& conv) {
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
-    const int reach = (conv.taps(axis) - 1) * conv.dilation[axis];
+    const int64_t reach = conv.reach(axis);
     return conv.stride[axis] <= 8 && reach <= 127 && std::max(conv.pad_before[axis], conv.pad_after[axis]) <= 127 &&
            (conv.zero_point == 0 || conv.taps(axis) <= 11);
   });
@@ -267,7 +267,7 @@ std::string Tile::text() const {
 }
 
 bool can_shift(const Convolution& conv) {
-  const int reach = (conv.taps(1) - 1) * conv.dilation[1];
+  const int64_t reach = conv.reach(1);
   return conv.stride[1] == 1 && reach > 0 && reach <= 32 && conv.taps(1) <= 7 &&
          std::min(conv.pad_before[1], conv.pad_after[1]) <= reach;
 }
@@ -276,10 +276,6 @@ int64_t depth_steps(const Convolution& conv, const Tile& tile) {
   const int64_t taps = int64_t{conv.taps(0)} * conv.taps(1);
   if (tile.family == Family::Wgmma) return taps * ceil_div(channel_bytes(conv), tile.depth);
   return ceil_div(taps * round_up(channel_bytes(conv), uses_tensor_cores(conv) ? 16 : 1), tile.depth);
-}
-
-bool is_pointwise(const Convolution& conv) {
-  return conv.taps(0) == 1 && conv.taps(1) == 1 && conv.stride == std::array{1, 1} && !conv.is_padded();
 }
 
 int row_load_bytes(const plan::Step& step) {
@@ -307,7 +303,7 @@ std::vector<int> filter_constants(const plan::Plan& plan, const plan::Step& step
 std::optional<std::array<Tile, 2>> pair_tiles(const plan::Plan& plan, const plan::Step& first, const plan::Step& second,
                                               const Target& target) {
   if (!first.conv || !second.conv || !first.conv->is_integer() || !second.conv->is_integer() || first.is_setup ||
-      !is_pointwise(*second.conv))
+      !second.conv->is_pointwise())
     return std::nullopt;
   const Convolution &wide = *first.conv, &next = *second.conv;
   const auto reads_first = [&](const plan::Access& access) { return access.buffer == first.store.buffer; };

@@ -71,8 +71,6 @@ inline int loaded_rows(const plan::Convolution& conv, const Tile& tile) {
 }
 /// Steps of `tile.depth` bytes in one sum.
 int64_t depth_steps(const plan::Convolution& conv, const Tile& tile);
-/// Whether a step's rows are its input's pixels, one for one.
-bool is_pointwise(const plan::Convolution& conv);
 /// What a convolution's epilogue reads per element, such as a residual.
 int row_load_bytes(const plan::Step& step);
 /// The loads that are a float per filter, which convolutions keep in shared memory.

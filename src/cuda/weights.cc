@@ -83,7 +83,6 @@ Tensor pack_weights(const Convolution& conv, const Tile& tile) {
 }
 
 Tensor pack_corrections(const Convolution& conv, const Tile& tile) {
-  if (conv.zero_point == 0) return {};
   // Only the copy engine pads with 0; the other loops pad with the zero point and need just the first kind.
   const auto kinds = [&](int axis) -> int64_t {
     return tile.family == Family::Wgmma ? most_cut_taps(conv, axis) + 1 : 1;

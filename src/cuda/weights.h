@@ -11,7 +11,7 @@ std::array<int, 4> packing_key(const Tile& tile);
 /// [column tile][step][column][depth], or for FP32 [column tile][step][depth][column].
 Tensor pack_weights(const plan::Convolution& conv, const Tile& tile);
 
-/// [kind of border][column]: what each sum starts at, to cancel the input's zero point. Empty if that is 0.
+/// [kind of border][column]: what each sum starts at, to cancel the input's zero point.
 Tensor pack_corrections(const plan::Convolution& conv, const Tile& tile);
 
 }  // namespace octavo::cuda

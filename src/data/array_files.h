@@ -18,4 +18,7 @@ std::vector<Tensors> parse_polygraphy(std::string_view text);
 /// The batches of a .npz, .npy or .json file.
 std::vector<Tensors> load_batches(const fs::path& path);
 
+/// By its name or its first bytes.
+bool is_numpy(const fs::path& path, std::string_view bytes);
+
 }  // namespace octavo::data

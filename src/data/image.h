@@ -5,9 +5,6 @@
 
 namespace octavo::data {
 
-/// Well above any camera's.
-constexpr int64_t kMaxPhotoPixels = int64_t{1} << 28;
-
 /// Decodes a JPEG or PNG as a viewer shows it: uint8 [height, width, RGB].
 Tensor decode_photo(std::string_view bytes);
 

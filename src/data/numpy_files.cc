@@ -82,8 +82,22 @@ Archive open_archive(const Source& source, int flags) {
   return archive;
 }
 
-// Unpacks no more than the array's own header announces.
-Tensor read_member(zip_t* archive, zip_uint64_t index) {
+// What the archive says that each member unpacks to.
+std::vector<std::uint64_t> member_sizes(zip_t* archive, std::size_t packed_bytes) {
+  const std::uint64_t limit = std::max(kAlwaysUnpacked, kMaxInflation * packed_bytes);
+  std::vector<std::uint64_t> sizes;
+  std::uint64_t total = 0;
+  for (zip_stat_t status; zip_stat_index(archive, sizes.size(), 0, &status) == 0; total += status.size) {
+    if (sizes.emplace_back(status.size) > limit - total) {
+      fail("it unpacks past the limit of {} GiB and {} times its own size; split it, or save it with numpy.savez",
+           kAlwaysUnpacked >> 30, kMaxInflation);
+    }
+  }
+  return sizes;
+}
+
+// Unpacks no more than both the archive and the array's own header announce.
+Tensor read_member(zip_t* archive, zip_uint64_t index, std::uint64_t size) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, index, 0), zip_fclose);
   std::string bytes;
   const auto read_up_to = [&](std::size_t total) {
@@ -97,7 +111,7 @@ Tensor read_member(zip_t* archive, zip_uint64_t index) {
   };
   read_up_to(2 * kMaxHeaderBytes);
   const ArrayHeader header = parse_header(bytes);
-  read_up_to(header.bytes + header.data_bytes() + 1);  // reaching the end has the checksum verified
+  read_up_to(std::min(header.bytes + header.data_bytes(), size) + 1);  // reaching the end has the checksum verified
   return parse_array(bytes);
 }
 
@@ -105,10 +119,12 @@ Tensors parse_archive(std::string_view bytes) {
   const Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
   const Archive archive = open_archive(source, ZIP_RDONLY);
   Tensors tensors;
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+  const std::vector<std::uint64_t> sizes = member_sizes(archive.get(), bytes.size());
+  if (std::ssize(sizes) != zip_get_num_entries(archive.get(), 0)) fail("the archive is damaged; copy or save it again");
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
     std::string name = zip_get_name(archive.get(), i, 0);
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    tensors[name] = within(fmt::format("array '{}'", name), [&] { return read_member(archive.get(), i); });
+    tensors[name] = within(fmt::format("array '{}'", name), [&] { return read_member(archive.get(), i, sizes[i]); });
   }
   // What numpy.savez calls an array that was given no name.
   if (tensors.size() == 1 && tensors.contains("arr_0")) return {{"", tensors.at("arr_0")}};
@@ -160,11 +176,15 @@ Tensors data::parse_numpy(std::string_view bytes) {
   return bytes.starts_with("PK") ? parse_archive(bytes) : Tensors{{"", parse_array(bytes)}};
 }
 
+bool data::is_numpy(const fs::path& path, std::string_view bytes) {
+  return bytes.starts_with("PK") || bytes.starts_with(kMagic) || path.extension() == kSuffix ||
+         path.extension() == ".npz";
+}
+
 std::vector<Tensors> data::load_batches(const fs::path& path) {
   const std::string bytes = read_file(path);
-  const bool is_numpy =
-      bytes.starts_with("PK") || bytes.starts_with(kMagic) || path.extension() == kSuffix || path.extension() == ".npz";
-  return within(path.string(), [&] { return is_numpy ? std::vector{parse_numpy(bytes)} : parse_polygraphy(bytes); });
+  return within(path.string(),
+                [&] { return is_numpy(path, bytes) ? std::vector{parse_numpy(bytes)} : parse_polygraphy(bytes); });
 }
 
 Tensors load_tensors(const fs::path& path) {

@@ -17,7 +17,9 @@ Tensor to_tensor(const Json& value) {
   std::string bytes;
   if (!google::protobuf::Base64Unescape(value.at("array").get_ref<const std::string&>(), &bytes))
     fail("it is not base64; save it again with Polygraphy");
-  return data::parse_numpy(bytes).begin()->second;
+  const Tensors arrays = data::parse_numpy(bytes);
+  if (arrays.size() != 1) fail("it holds {} arrays; save it again with Polygraphy", arrays.size());
+  return arrays.begin()->second;
 }
 
 Json to_json(const Tensor& tensor) {
@@ -64,7 +66,8 @@ void polygraphy::save_batches(const fs::path& path, const std::vector<Tensors>& 
 
 std::vector<polygraphy::RunnerResults> polygraphy::load_results(const fs::path& path) {
   const std::string bytes = read_file(path);
-  const Json json = Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
+  const Json json =
+      data::is_numpy(path, bytes) ? Json() : within(path.string(), [&] { return parse_json(bytes, "save it again"); });
   if (!is_results(json)) return {{path.filename().string(), data::load_batches(path)}};
   std::vector<RunnerResults> results;
   for (const Json& runner : json.at("lst")) {

@@ -5,8 +5,6 @@
 namespace octavo::engine {
 namespace {
 
-constexpr int64_t kMostTrips = 1 << 20;
-
 struct Held {
   std::string name;
   Tensor tensor;
@@ -119,7 +117,8 @@ class Walker {
 
     std::vector<Frame> scans(body.output_size() - state.size());
     for (int64_t trip = 0; trip < trips && ((trip > 0 && !may_break) || holds(state[0])); ++trip) {
-      if (trip == kMostTrips) fail("it is past the limit of {} trips", kMostTrips);
+      if ((may_break ? trip + 1 : trips) > kMaxTrips)
+        fail("it is past the limit of {} trips; check its count and its condition", kMaxTrips);
       Frame inputs = {scalar_of(DType::Int64, trip)};
       std::ranges::copy(state, std::back_inserter(inputs));
       Frame results = run_nested(body, std::move(inputs), frame);

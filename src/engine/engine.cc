@@ -1,6 +1,8 @@
 // The public Engine and Context.
 #include "octavo/engine.h"
 
+#include <future>
+
 #include "engine/control_flow.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
@@ -34,10 +36,30 @@ std::vector<Tensor> run_to_completion(engine::Session& session, const std::vecto
   return outputs;
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
-  return a.device() == b.device() &&
-         std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
+// The number of an output that shares memory with another tensor, or -1.
+int overlapping_output(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  struct Span {
+    bool is_on_gpu;
+    std::uintptr_t start, end;
+    int output;
+    auto operator<=>(const Span&) const = default;
+  };
+  std::vector<Span> spans;
+  spans.reserve(inputs.size() + outputs.size());
+  for (int i = -count_of(inputs); i < count_of(outputs); ++i) {
+    const Tensor& tensor = i < 0 ? inputs[-1 - i] : outputs[i];
+    const auto start = reinterpret_cast<std::uintptr_t>(tensor.data());
+    if (tensor.bytes() > 0) spans.push_back({is_on_gpu(tensor), start, start + tensor.bytes(), std::max(i, -1)});
+  }
+  std::ranges::sort(spans);
+  const Span* furthest = nullptr;
+  for (const Span& span : spans) {
+    const bool follows = furthest != nullptr && furthest->is_on_gpu == span.is_on_gpu;
+    if (follows && span.start < furthest->end && std::max(span.output, furthest->output) >= 0)
+      return std::max(span.output, furthest->output);
+    if (!follows || span.end > furthest->end) furthest = &span;
+  }
+  return -1;
 }
 
 template <class T>
@@ -90,11 +112,10 @@ Shapes Context::run(const Tensors& given_inputs, const Tensors& given_outputs, v
       fail("output '{}' must be {} {}, but is {} {}", declared[i].name, name_of(dtype), format_shape(shape),
            name_of(output.dtype()), format_shape(output.shape()));
     }
-    const auto overlaps = [&](const Tensor& other) { return overlap(other, output); };
-    if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(std::span(outputs).first(i), overlaps))
-      fail("output '{}' shares memory with another input or output; give it its own", declared[i].name);
     return Tensor(dtype, shape, output.data(), output.device());
   };
+  if (const int shared = overlapping_output(inputs, outputs); shared >= 0)
+    fail("output '{}' shares memory with another input or output; give it its own", declared[shared].name);
   state_->session.check_faults();
   const std::vector<Tensor> results = engine::run_model(state_->session, inputs, lend, stream);
   if (!std::ranges::all_of(inputs, is_on_gpu) || !std::ranges::all_of(outputs, is_on_gpu)) synchronize(stream);
@@ -172,13 +193,14 @@ std::function<Tensors()> Engine::start(const Tensors& inputs) const {
   session.synchronize(session.own_stream());
   const auto allocate = [&](int, DType dtype, const Shape& shape) { return session.borrow(dtype, shape); };
   started->tensors = engine::run_model(session, started->tensors, allocate, session.own_stream());
-  return [started] {
-    if (const auto& running = started->session) {
-      for (Tensor& output : started->tensors) output = running->on_host(output, running->own_stream());
-      started->engine->give_back(std::move(started->session));
-    }
+  // The result, or the fault, stays for later calls from any thread.
+  const std::shared_future<Tensors> outputs = std::async(std::launch::deferred, [started] {
+    engine::Session& running = *started->session;
+    for (Tensor& output : started->tensors) output = running.on_host(output, running.own_stream());
+    started->engine->give_back(std::move(started->session));
     return by_name(started->engine->outputs, started->tensors);
-  };
+  });
+  return [outputs] { return outputs.get(); };
 }
 
 std::string Engine::range_warning(const Tensors& given) const {

@@ -26,12 +26,10 @@ void check_error(const Json& report, const std::string& form, std::optional<doub
 
 onnx::ModelProto engine::signed_form(onnx::ModelProto model) {
   onnx::GraphProto& graph = *model.mutable_graph();
-  std::unordered_map<std::string, Tensor> constants;
-  const auto constant = [&](const std::string& name) -> const Tensor& {
-    if (const auto known = constants.find(name); known != constants.end()) return known->second;
-    const auto found = std::ranges::find(graph.initializer(), name, &onnx::TensorProto::name);
-    if (found == graph.initializer().end()) fail("'{}' is not a stored constant, so it cannot be made signed", name);
-    return constants[name] = model::to_tensor(*found);
+  const lower::Outline outline(model);
+  const auto constant = [&](const std::string& name) {
+    if (outline.initializer(name) == nullptr) fail("'{}' is not a stored constant, so it cannot be made signed", name);
+    return model::to_tensor(*outline.initializer(name));
   };
   std::unordered_map<std::string, std::array<std::string, 2>> changed;  // scale and zero point, by quantized tensor
   for (onnx::NodeProto& node : *graph.mutable_node()) {

@@ -56,6 +56,7 @@ EngineFile from_payload(const Json& index, std::string_view blobs) {
   file.built_for_gpu = index.at("device") == "cuda";
   file.half =
       static_cast<HalfUse>(std::ranges::find(kHalfUses, index.at("half").get<std::string>()) - kHalfUses.begin());
+  if (static_cast<std::size_t>(file.half) == kHalfUses.size() || !index.at("report").is_object()) fail_damaged();
   file.fp32_tensors = index.at("fp32_tensors").get<std::set<std::string>>();
   file.usual_shapes = index.at("usual_shapes").get<Shapes>();
   file.report = index.at("report");
@@ -143,7 +144,8 @@ EngineFile parse(std::string_view bytes) {
     fail_damaged();
   }
   try {
-    return from_payload(Json::parse(payload.substr(0, header.index_bytes)), payload.substr(header.index_bytes));
+    return from_payload(parse_json(payload.substr(0, header.index_bytes), "copy or build the engine again"),
+                        payload.substr(header.index_bytes));
   } catch (const Json::exception&) {
     fail_damaged();
   }

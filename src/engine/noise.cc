@@ -6,8 +6,7 @@ namespace octavo::engine {
 
 Tensor Noise::draw(const onnx::NodeProto& node, const Tensor* like) {
   const auto number = [&](std::string_view name, double otherwise) {
-    const onnx::AttributeProto* found = model::find_attribute(node, name);
-    return found != nullptr ? found->f() : otherwise;
+    return model::float_attribute(node, name, otherwise);
   };
   if (!generators_.contains(&node))
     generators_[&node].seed(std::bit_cast<std::uint64_t>(number("seed", std::random_device()())));

@@ -45,8 +45,7 @@ std::pair<std::shared_ptr<CompiledPlan>, ir::Sizes> PlanCache::find(lower::Place
   std::ranges::transform(given, std::back_inserter(fresh->inputs), &lower::Given::name);
   std::optional<ir::Sizes> sizes = fresh->match(given, read);
   if (!sizes) fail("internal error: a plan does not accept the shapes that it was made for");
-  // Each plan holds a copy of its weights. Later stages have few, and meet more kinds of shape.
-  if (plans.size() == (first == start() ? 4 : 12)) plans.pop_back();
+  if (plans.size() == capacity(first)) plans.pop_back();
   plans.push_front(fresh);
   return {std::move(fresh), std::move(*sizes)};
 }

@@ -29,6 +29,8 @@ class PlanCache {
 
   const lower::Outline& outline() const { return outline_; }
   lower::Place start() const { return {&outline_.outermost(), 0}; }
+  /// Each plan holds a copy of its weights. Later stages have few, and meet more kinds of shape.
+  std::size_t capacity(lower::Place first) const { return first == start() ? 4 : 12; }
 
   std::pair<std::shared_ptr<CompiledPlan>, ir::Sizes> find(lower::Place first, const std::vector<lower::Given>& given,
                                                            const lower::Read& read = {});

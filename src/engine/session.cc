@@ -38,6 +38,12 @@ Session::Bound& Session::bind(lower::Place first, const std::vector<lower::Given
   // Sizes that depend on data change from run to run, and are not worth new kernels.
   bound.is_expected = first != engine_.start() || engine_.expects(bound.input_shapes);
   if (known.size() == kMostShapes) known.pop_back();
+  // Each plan holds a copy of the weights.
+  std::set<const CompiledPlan*> recent = {compiled.get()};
+  known.remove_if([&](const Bound& other) {
+    if (recent.size() < engine_.most_plans(first)) recent.insert(other.plan.get());
+    return !recent.contains(other.plan.get());
+  });
   return known.emplace_front(std::move(bound));
 }
 
@@ -53,19 +59,28 @@ void Session::make_ready(Bound& bound, void* stream) {
         for (Bound& other : known) other.runner.reset();
       }
       scratch_ = {};
-      scratch_ = {engine_.backend->allocate(needed), needed};
+      scratch_ = {allocate(needed), needed};
     }
     set_up_for_ = nullptr;
     bound.runner = bound.plan->loaded->bind(bound.binding, scratch_.data.get(), fault_.get(), bound.is_expected);
   }
-  if (std::exchange(set_up_for_, nullptr) != bound.runner.get()) bound.runner->set_up(stream);
+  if (std::exchange(set_up_for_, nullptr) != bound.runner.get() || !captured_.empty()) bound.runner->set_up(stream);
   set_up_for_ = bound.runner.get();
+}
+
+std::shared_ptr<void> Session::allocate(std::size_t bytes) {
+  try {
+    return engine_.backend->allocate(bytes);
+  } catch (const Error&) {
+    for (auto& [size, blocks] : spare_) blocks.clear();
+    return engine_.backend->allocate(bytes);
+  }
 }
 
 Tensor Session::borrow(DType dtype, const Shape& shape) {
   const std::size_t bytes = std::bit_ceil(static_cast<std::size_t>(element_count(shape) * size_of(dtype)) | 255);
   std::vector<std::shared_ptr<void>>& spare = spare_[bytes];
-  if (spare.empty()) spare.push_back(engine_.backend->allocate(bytes));
+  if (spare.empty()) spare.push_back(allocate(bytes));
   const std::shared_ptr<void> block = std::move(spare.back());
   spare.pop_back();
   return {dtype, shape, block.get(), engine_.backend->device(), {nullptr, [block, &spare](void*) {
@@ -100,12 +115,13 @@ void Session::run(Bound& bound, const std::vector<Tensor>& inputs, const std::ve
 
   make_ready(bound, stream);
   bound.runner->run(io_, stream);
+  if (bound.runner->was_captured()) captured_.insert(bound.plan);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (usable[i].data() != outputs[i].data()) backend.copy(outputs[i], usable[i], stream);
   }
   if (profile != nullptr) {
     synchronize(stream);
-    std::ranges::move(bound.runner->profile(io_), std::back_inserter(*profile));
+    std::ranges::move(bound.runner->profile(), std::back_inserter(*profile));
   }
   // In reverse, so that the next run borrows the same blocks for the same tensors.
   while (!usable.empty()) usable.pop_back();

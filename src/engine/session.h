@@ -52,6 +52,8 @@ class Session {
     std::size_t bytes = 0;
   };
 
+  /// Gives up the spare blocks if that is what it takes.
+  std::shared_ptr<void> allocate(std::size_t bytes);
   Tensor usable_by_kernels(const Tensor& tensor, const std::string& name);
 
   EngineState& engine_;
@@ -60,6 +62,8 @@ class Session {
   Memory scratch_;
   std::map<std::size_t, std::vector<std::shared_ptr<void>>> spare_;  // by size, a power of two
   std::map<lower::Place, std::list<Bound>> bound_;                   // most recently used first
+  // Graphs of the caller's run these, and overwrite what was set up without our knowing.
+  std::set<std::shared_ptr<const CompiledPlan>> captured_;
   const plan::Runner* set_up_for_ = nullptr;
   plan::Io io_;
 };

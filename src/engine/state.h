@@ -17,6 +17,7 @@ class EngineState {
 
   const lower::Outline& outline() const { return plans_.outline(); }
   lower::Place start() const { return plans_.start(); }
+  std::size_t most_plans(lower::Place first) const { return plans_.capacity(first); }
   /// Gives a loaded plan for a stage. For the first, it checks the shapes.
   std::pair<std::shared_ptr<const engine::CompiledPlan>, ir::Sizes> plan_for(lower::Place first,
                                                                              const std::vector<lower::Given>& given,

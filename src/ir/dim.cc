@@ -34,6 +34,7 @@ struct Dim::Atom {
   Dim dividend, divisor;
   int64_t sample;
   std::uint64_t hash;
+  int atoms = 1;  // with those of the dividend and divisor
 };
 
 Dim Dim::symbol(int index, int64_t sample) {
@@ -41,7 +42,7 @@ Dim Dim::symbol(int index, int64_t sample) {
 }
 
 Dim Dim::quotient(const Dim& a, const Dim& b) {
-  const Atom atom{-1, a, b, divide(a.sample_, b.sample_), mix(mix(2, a.hash()), b.hash())};
+  const Atom atom{-1, a, b, divide(a.sample_, b.sample_), mix(mix(2, a.hash()), b.hash()), 1 + a.atoms() + b.atoms()};
   return from_terms({{1, {std::make_shared<const Atom>(atom)}}});
 }
 
@@ -64,7 +65,19 @@ Dim Dim::from_terms(std::vector<Term> terms) {
     }
   }
   std::erase_if(result.terms_, [](const Term& term) { return term.coefficient == 0; });
+  // Products of sums grow exponentially, and quotients are walked by recursion.
+  constexpr int kMostAtoms = 1024;
+  if (result.atoms() > kMostAtoms)
+    fail("a size takes over {} steps to compute; export the model with fixed shapes", kMostAtoms);
   return result;
+}
+
+int Dim::atoms() const {
+  int count = 0;
+  for (const Term& term : terms_) {
+    for (const auto& atom : term.factors) count += atom->atoms;
+  }
+  return count;
 }
 
 std::vector<Dim::Term> Dim::terms_with_constant() const {

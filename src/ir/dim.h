@@ -38,6 +38,8 @@ class Dim {
   friend Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
   /// Rounds down.
   friend Dim operator/(const Dim& a, const Dim& b);
+  /// The quotient, rounded up.
+  Dim parts_of(const Dim& size) const { return (*this + size - 1) / size; }
 
  private:
   struct Atom;
@@ -49,6 +51,7 @@ class Dim {
 
   static Dim from_terms(std::vector<Term> terms);
   static Dim quotient(const Dim& a, const Dim& b);
+  int atoms() const;
   std::vector<Term> terms_with_constant() const;
   std::optional<Dim> divided_exactly(const Term& divisor) const;
   Dim divided_by_constant(int64_t divisor) const;

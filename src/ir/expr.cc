@@ -220,6 +220,15 @@ bool uses_axis(const Expr& root, int axis) {
   return any_node(root, [&](const Expr& node) { return node->op == Op::Index && node->slot == axis; });
 }
 
+Expr with_accumulator(const Expr& body, const Expr& sum) {
+  return rewrite(body, [&](const Expr& node) { return node->op == Op::Accumulator ? sum : Expr(); });
+}
+
+Expr with_element(const Expr& body, int source, const Expr& element) {
+  return rewrite(body,
+                 [&](const Expr& node) { return node->op == Op::Load && node->slot == source ? element : Expr(); });
+}
+
 Expr substitute(const Expr& root, const Index& index) {
   return rewrite(root, [&](const Expr& x) { return x->op == Op::Index ? cast(index[x->slot], DType::Int32) : Expr(); });
 }

@@ -129,6 +129,10 @@ bool same(const Expr& a, const Expr& b);
 bool uses_axis(const Expr& root, int axis);
 /// Puts `index[axis]` for each Index.
 Expr substitute(const Expr& root, const Index& index);
+/// Puts `sum` in place of the Accumulator.
+Expr with_accumulator(const Expr& body, const Expr& sum);
+/// Puts `element` in place of each Load of the value `source`.
+Expr with_element(const Expr& body, int source, const Expr& element);
 
 /// An integer expression as constant + sum of steps[axis] * Index(axis) + rest.
 struct Affine {

@@ -68,6 +68,7 @@ bool Graph::is_view(ValueId id) const {
 
 Expr Graph::load(ValueId id, Index index) const {
   const Value& value = values[id];
+  if (count_of(index) != value.rank()) fail("it is given {} axes where it needs {}", value.rank(), index.size());
   const DType type = compute_type(value.dtype);
   if (const auto* constant = value.as<Constant>(); constant != nullptr && constant->tensor.elements() == 1) {
     return Expr::literal(type, read_element(constant->tensor, 0));

@@ -50,6 +50,9 @@ struct Conv {
   int channels() const { return static_cast<int>(weights.shape()[3]); }
   bool is_integer() const { return weights.dtype() == DType::Int8; }
   bool is_half() const { return weights.dtype() == DType::Float16; }
+  /// How far its last tap lies from its first.
+  int64_t reach(int axis) const { return int64_t{taps(axis) - 1} * dilation[axis]; }
+  bool is_pointwise() const { return taps(0) * taps(1) == 1 && stride == std::array{1, 1} && !is_padded(); }
   bool is_padded() const { return pad_before != std::array{0, 0} || pad_after != std::array{0, 0}; }
 };
 

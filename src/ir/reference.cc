@@ -206,14 +206,6 @@ void run_routine(const Routine& routine, const Sizes& sizes, const Operands& ope
   for (int task = 0; task < routine.tasks.evaluate(sizes); ++task) run_task(routine, job, task);
 }
 
-bool depends_on_sizes(const Value& value) {
-  const auto is_size = [](const Expr& node) { return node->op == Op::Size; };
-  const auto* reduce = value.as<Reduce>();
-  if (const auto* routine = value.as<Routine>(); routine != nullptr && !all_constant(routine->sizes)) return true;
-  return !all_constant(value.shape) || any_node(value.body, is_size) ||
-         (reduce != nullptr && (!all_constant(reduce->window) || any_node(reduce->term, is_size)));
-}
-
 }  // namespace
 
 Tensor evaluate(const Value& value, const Sizes& sizes, const Operands& operands) {
@@ -247,6 +239,14 @@ std::vector<Tensor> evaluate(const Graph& graph, const Sizes& sizes, const std::
   std::vector<Tensor> outputs;
   for (const ValueId id : graph.outputs) outputs.push_back(tensors.at(id));
   return outputs;
+}
+
+bool depends_on_sizes(const Value& value) {
+  const auto is_size = [](const Expr& node) { return node->op == Op::Size; };
+  const auto* reduce = value.as<Reduce>();
+  if (const auto* routine = value.as<Routine>(); routine != nullptr && !all_constant(routine->sizes)) return true;
+  return !all_constant(value.shape) || any_node(value.body, is_size) ||
+         (reduce != nullptr && (!all_constant(reduce->window) || any_node(reduce->term, is_size)));
 }
 
 bool fold(Graph& graph, ValueId id) {

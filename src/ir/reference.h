@@ -19,4 +19,6 @@ bool fold(Graph& graph, ValueId id);
 /// Folds `id` and all that it needs; nothing if it is not a constant.
 std::optional<Tensor> constant_value(Graph& graph, ValueId id);
 
+bool depends_on_sizes(const Value& value);
+
 }  // namespace octavo::ir

@@ -50,9 +50,11 @@ std::optional<Ref> as_swap_of_last_axes(Builder& builder, const Ref& x, const Di
 
 Ref Builder::add(Value value) {
   element_count(samples(value.shape));
+  if (const auto* reduce = value.as<Reduce>()) element_count(samples(reduce->window));
   value.name = name_;
-  from_input_.push_back(value.is<Input>() ||
-                        std::ranges::any_of(value.operands(), [&](ValueId operand) { return from_input_[operand]; }));
+  Origin origin = value.is<Input>() ? Origin::Inputs : depends_on_sizes(value) ? Origin::Sizes : Origin::Constants;
+  for (const ValueId operand : value.operands()) origin = std::max(origin, origins_[operand]);
+  origins_.push_back(origin);
   const bool small = product(value.shape).sample() <= kFoldAtOnce;
   const ValueId id = graph_.add(std::move(value));
   if (small) fold(graph_, id);
@@ -240,7 +242,7 @@ Expr Builder::broadcast_load(const Ref& x, const Dims& shape, const Index& index
 }
 
 std::optional<Tensor> Builder::constant(const Ref& x) {
-  return is_static(x) ? constant_value(graph_, x.id()) : std::nullopt;
+  return origins_[x.id()] == Origin::Constants ? constant_value(graph_, x.id()) : std::nullopt;
 }
 
 // Reading the inputs' values here saves a stage, but floats and long lists would call for a new plan at each run.
@@ -274,6 +276,7 @@ std::vector<Expr> Builder::read_input(ValueId id) {
 }
 
 std::vector<Expr> Builder::elements(const Ref& x) {
+  if (product(x.shape()).sample() > kMostKnownElements) throw NeedsValue();
   constant(x);
   const std::vector<ValueId> needed = graph_.schedule({x.id()}, [&](ValueId id) { return elements_.contains(id); });
   if (!can_be_known(needed)) throw NeedsValue();

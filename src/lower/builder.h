@@ -92,7 +92,7 @@ class Builder {
   Expr broadcast_load(const Ref& x, const Dims& shape, const Index& index);
 
   /// Whether `x` can be known without running the model, given the inputs' shapes.
-  bool is_static(const Ref& x) const { return !from_input_[x.id()]; }
+  bool is_static(const Ref& x) const { return origins_[x.id()] != Origin::Inputs; }
   /// Nothing if `x` depends on an input or on a size.
   std::optional<Tensor> constant(const Ref& x);
   /// The elements of a small tensor, as literals and sizes. Throws NeedsValue if they must be computed first.
@@ -108,6 +108,8 @@ class Builder {
   const std::vector<Ref>* sequence_of(const Ref& x) const;
 
  private:
+  enum class Origin : std::uint8_t { Constants, Sizes, Inputs };
+
   bool can_be_known(const std::vector<ValueId>& needed) const;
   std::vector<Expr> read_input(ValueId id);
 
@@ -117,7 +119,7 @@ class Builder {
   std::unordered_map<ValueId, std::vector<Ref>> sequences_;
   Graph graph_;
   std::string name_;
-  std::vector<bool> from_input_;
+  std::vector<Origin> origins_;  // by value
   std::unordered_map<ValueId, std::vector<Expr>> elements_;
   std::unordered_map<ValueId, Quantization> quantizations_;
 };

@@ -24,8 +24,11 @@ Outputs loop(const Node& node) {
   std::vector<Ref> state = {node.has(1) ? node[1] : node->add_constant(make_tensor(DType::Bool, {}, std::array{1}))};
   for (int i = 2; i < node.input_count(); ++i) state.push_back(node[i]);
   const bool has_sequence = std::ranges::any_of(state, [&](const Ref& x) { return node->sequence_of(x) != nullptr; });
-  if (!node.has(0) || node->guards().less(has_sequence ? kMostUnrolledForSequences : kMostUnrolled, node.size(0)))
-    throw NeedsValue();
+  // Nested loops multiply.
+  const int64_t outer = node.stage().repeats, most = std::min(has_sequence ? kMostUnrolledForSequences : kMostUnrolled,
+                                                              kMostUnrolledForSequences / outer);
+  if (!node.has(0) || node->guards().less(most, node.size(0))) throw NeedsValue();
+  node.stage().repeats *= std::max<int64_t>(node.size(0).sample(), 1);
 
   const int carried = count_of(state);
   std::vector<std::vector<Ref>> scans(body.output_size() - carried);
@@ -36,6 +39,7 @@ Outputs loop(const Node& node) {
       scans[i - carried].push_back(node->reshape(state[i], joined({1}, state[i].shape())));
     state = part_of(state, 0, carried);
   }
+  node.stage().repeats = outer;
   Outputs outputs(part_of(state, 1, carried));
   for (const std::vector<Ref>& scan : scans) {
     if (scan.empty()) throw NeedsValue();

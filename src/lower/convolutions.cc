@@ -78,6 +78,8 @@ class Transposition {
       plain_.axes.push_back({axis.size, axis.size + past, taps, 1, 1, taps - 1, past});
       phases_.emplace_back(axis.stride);
     }
+    if (constexpr int64_t kMostPhases = 1 << 16; product(phases_).sample() > kMostPhases)
+      fail("the product of its strides is past the limit of {}", kMostPhases);
   }
 
   Ref result() const {
@@ -87,7 +89,7 @@ class Transposition {
     factors.weights = weights_by_phase(factors.weights);
     const std::vector<float> scales = factors.scales;
     for (int64_t phase = 1; scales.size() > 1 && phase < product(phases_).sample(); ++phase)
-      factors.scales = joined(factors.scales, scales);
+      factors.scales = joined(std::move(factors.scales), scales);
     return interleaved(convolve(node_.builder(), factors, plain_, groups_));
   }
 

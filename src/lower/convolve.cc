@@ -35,7 +35,8 @@ Tensor bundled_filters(const Tensor& weights, int64_t groups, int64_t bundle) {
 bool suits_tiles(const Factors& factors, int64_t groups) {
   const Shape shape = samples(factors.weights.shape());
   const bool in_float32 = factors.weights.dtype() == DType::Float32 && factors.input.dtype() == DType::Float32;
-  if (element_count(shape) == 0 || !(factors.is_integer() || in_float32)) return false;
+  const bool in_bytes = factors.weights.dtype() == DType::Int8 && is_byte(factors.input.dtype());
+  if (element_count(shape) == 0 || !(in_bytes || in_float32)) return false;
   if (groups == 1) return shape[0] >= 4 || element_count(shape) > 64 || (factors.is_integer() && shape[1] >= kUnit);
   return groups_per_bundle(shape[1], shape[0] / groups, groups) <= 4 * kUnit;
 }
@@ -196,15 +197,15 @@ Factors Factors::of(Builder& builder, const Ref& input, const Ref& weights, int 
 }
 
 Factors Factors::of_integers(const Node& node, int filter_axis) {
-  Factors factors{node[0], node[1]};
+  Factors factors{node.with_rank(0, 1), node.with_rank(1, 1)};
   const std::optional<Tensor> zeros = node.has(3) ? node->constant(node[3]) : octavo::zeros(DType::Int8, {});
   const bool suits_kernels = is_byte(node[0].dtype()) && node[1].rank() >= 2 &&
                              (filter_axis == 0 || node[1].rank() == 2) &&
                              (!node.has(2) || product(node[2].shape()) == 1) && zeros &&
                              (zeros->elements() == 1 || node[1].size(filter_axis) == zeros->elements());
   if (!suits_kernels || !take_weights(node.builder(), factors, node[1], to_vector<int>(*zeros), filter_axis))
-    return {centred(node, 0, std::max(node.with_rank(0, 1).rank() - 2, 0)),
-            centred(node, 1, filter_axis == 0 ? 0 : node.with_rank(1, 1).rank() - 1)};
+    return {centred(node, 0, std::max(node[0].rank() - 2, 0)),
+            centred(node, 1, filter_axis == 0 ? 0 : node[1].rank() - 1)};
   if (!node.has(2)) return factors;
   if (const std::optional<Tensor> zero = node->constant(node[2])) {
     factors.zero_point = to_vector<int>(*zero)[0];

@@ -1,5 +1,6 @@
 // Operators that compute each element from the same element of their broadcast inputs.
 #include <limits>
+#include <numeric>
 
 #include "lower/node.h"
 
@@ -24,20 +25,31 @@ Operator arithmetic(const Formula& formula) {
   return {[=](const Node& node) { return pointwise(node, node.inputs(), node[0].dtype(), formula); }};
 }
 
+// Expressions are walked by recursion, so a long list is taken in parts.
+Operator variadic(Op op, bool averages = false) {
+  return {[=](const Node& node) {
+    constexpr int kMostAtOnce = 64;
+    std::vector<Ref> inputs = {node[0]};
+    const auto combined = [&](const Node&, const Arguments& x) {
+      return std::accumulate(x.begin() + 1, x.end(), x[0],
+                             [&](const Expr& a, const Expr& b) { return apply(op, {a, b}); });
+    };
+    for (int i = 1; i < node.input_count(); ++i) {
+      if (count_of(inputs) == kMostAtOnce) inputs = {pointwise(node, inputs, node[0].dtype(), combined)};
+      inputs.push_back(node[i]);
+    }
+    return pointwise(node, inputs, node[0].dtype(), [&](const Node&, const Arguments& x) {
+      return averages ? combined(node, x) / node.input_count() : combined(node, x);
+    });
+  }};
+}
+
 Operator predicate(const Formula& formula) {
   return {[=](const Node& node) { return pointwise(node, node.inputs(), DType::Bool, formula); }};
 }
 
 Formula plain(Op op) {
   return [op](const Node&, const Arguments& x) { return apply(op, x); };
-}
-
-Formula chained(Op op) {
-  return [op](const Node&, const Arguments& x) {
-    Expr result = x[0];
-    for (int i = 1; i < count_of(x); ++i) result = apply(op, {result, x[i]});
-    return result;
-  };
 }
 
 Expr modulo(const Node& node, const Arguments& x) {
@@ -106,11 +118,11 @@ void add_elementwise(Operators& operators) {
       {"Atan", Op::Atan},   {"Sinh", Op::Sinh},   {"Cosh", Op::Cosh},   {"Asinh", Op::Asinh}, {"Acosh", Op::Acosh},
       {"Atanh", Op::Atanh}};
   for (const auto& [name, op] : single) operators[name] = arithmetic(plain(op));
-  const std::map<std::string, Op> variadic = {
+  const std::map<std::string, Op> combining = {
       {"Add", Op::Add},           {"Sum", Op::Add},         {"Mul", Op::Mul},          {"Min", Op::Min},
       {"Max", Op::Max},           {"And", Op::BitAnd},      {"Or", Op::BitOr},         {"Xor", Op::BitXor},
       {"BitwiseAnd", Op::BitAnd}, {"BitwiseOr", Op::BitOr}, {"BitwiseXor", Op::BitXor}};
-  for (const auto& [name, op] : variadic) operators[name] = arithmetic(chained(op));
+  for (const auto& [name, op] : combining) operators[name] = variadic(op);
 
   operators["Equal"] = predicate(plain(Op::Equal));
   operators["Less"] = predicate(plain(Op::Less));
@@ -131,8 +143,7 @@ void add_elementwise(Operators& operators) {
     return select(wide < -limit, wide + bias, select(limit < wide, wide - bias, 0));
   });
   operators["Reciprocal"] = arithmetic([](const Node&, const Arguments& x) { return 1 / x[0]; });
-  operators["Mean"] =
-      arithmetic([](const Node& node, const Arguments& x) { return chained(Op::Add)(node, x) / count_of(x); });
+  operators["Mean"] = variadic(Op::Add, /*averages=*/true);
   operators["Sign"] =
       arithmetic([](const Node&, const Arguments& x) { return select(0 < x[0], 1, select(x[0] < 0, -1, x[0])); });
   operators["Relu"] = arithmetic([](const Node&, const Arguments& x) { return max(x[0], 0); });

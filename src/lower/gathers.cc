@@ -9,6 +9,7 @@ constexpr int64_t kFewIndices = 16;
 // Whether the indices are known now, and so need no check at run time.
 bool checks_now(const Node& node, const Dim& size) {
   const Ref indices = node[1];
+  if (is_float(indices.dtype())) fail("its indices must be integers");
   Dims positions;
   if (const std::optional<Tensor> fixed = node->constant(indices)) {
     const auto [lowest, highest] = extremes_of(*fixed);

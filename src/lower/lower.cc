@@ -65,7 +65,7 @@ class StageLowering final : public Stage {
 
   Ref find(const std::string& name) override {
     if (tensors.contains(name)) return {builder.graph(), tensors.at(name)};
-    if (const onnx::NodeProto* node = outline.constant_node(name)) lower_node(*node);
+    if (const onnx::NodeProto* node = outline.constant_node(name)) lower_constant(*node);
     if (const onnx::TensorProto* tensor = outline.initializer(name))
       bind(name, builder.add_constant(model::to_tensor(*tensor)));
     if (!tensors.contains(name)) fail("octavo does not compute '{}'; export the model without it", name);
@@ -92,6 +92,26 @@ class StageLowering final : public Stage {
   void lower_unless_constant(const onnx::NodeProto& node) {
     if (std::ranges::none_of(node.output(), [&](const auto& name) { return outline.is_constant(name); }))
       lower_node(node);
+  }
+
+  // With the constants that it reads, and without recursion, since their chain may be as long as the model.
+  void lower_constant(const onnx::NodeProto& last) {
+    for (std::vector waiting = {std::pair(&last, 0)}; !waiting.empty();) {
+      auto& [node, next] = waiting.back();
+      if (next < node->input_size()) {
+        const std::string& name = node->input(next++);
+        if (outline.constant_node(name) != nullptr && !tensors.contains(name))
+          waiting.emplace_back(outline.constant_node(name), 0);
+        continue;
+      }
+      try {
+        lower_node(*node);
+      } catch (const NeedsValue&) {
+        fail("{}: it takes sizes from a constant that is too long or costly to compute; fold it before export",
+             model::describe(*node));
+      }
+      waiting.pop_back();
+    }
   }
 
   void lower_node(const onnx::NodeProto& node) {

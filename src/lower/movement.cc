@@ -22,7 +22,7 @@ Outputs transpose(const Node& node) {
 // Counts `position` from the end if it is negative, and brings it into [low, size + high].
 Dim slice_bound(Guards& guards, const Dim& position, const Dim& size, int low, int high) {
   if (position.is_constant() && position.sample() >= kMaxElements) return size + high;
-  if (position.is_constant() && position.sample() <= -kMaxElements) return low;
+  if (position.is_constant() && position.sample() <= -kMaxElements) return guards.min(low, size + high);
   return guards.min(guards.max(guards.less(position, 0) ? position + size : position, low), size + high);
 }
 
@@ -43,7 +43,7 @@ Outputs slice(const Node& node) {
     const Dim start = slice_bound(guards, starts[i], size, 0, back),
               end = slice_bound(guards, ends[i], size, back, back);
     const Dim span = guards.max(step < 0 ? start - end : end - start, 0);
-    x = node->slice(x, axes[i], start, (span + std::abs(step) - 1) / std::abs(step), step);
+    x = node->slice(x, axes[i], start, span.parts_of(std::abs(step)), step);
   }
   return x;
 }
@@ -51,7 +51,7 @@ Outputs slice(const Node& node) {
 Outputs split(const Node& node) {
   const Ref x = node[0];
   const int axis = to_axis(node.integer("axis", 0), x.rank()), parts = node.output_count();
-  Dims sizes(parts, (x.size(axis) + parts - 1) / parts);
+  Dims sizes(parts, x.size(axis).parts_of(parts));
   sizes.back() = x.size(axis) - sizes[0] * (parts - 1);
   if (node.has(1)) sizes = node.sizes(1);
   if (count_of(sizes) != parts) fail("it has {} sizes for {} outputs", sizes.size(), parts);

@@ -48,8 +48,7 @@ std::vector<double> Node::numbers(int input) const {
 }
 
 double Node::number(std::string_view name, double otherwise) const {
-  const auto* found = attribute(name);
-  return found != nullptr ? found->f() : otherwise;
+  return model::float_attribute(proto_, name, otherwise);
 }
 
 std::string Node::text(std::string_view name, const std::string& otherwise) const {

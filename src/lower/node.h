@@ -19,6 +19,8 @@ class Stage {
   Builder builder;
   std::unordered_map<std::string, ValueId> tensors;
   std::vector<Layer> layers;
+  /// How often the node at hand is repeated by the unrolled loops around it.
+  int64_t repeats = 1;
 };
 
 std::string checkpoint_name(const onnx::NodeProto& node, int number);

@@ -29,7 +29,7 @@ Expr step_at(const Node& node, int input, Index index) {
   const int64_t block = node.integer("block_size", 0);
   if (block <= 0) return node->broadcast_load(node[input], {node[0].size(axis)}, {index[axis]});
   Dims shape = node[0].shape();
-  shape[axis] = (shape[axis] + block - 1) / block;
+  shape[axis] = shape[axis].parts_of(block);
   index[axis] = index[axis] / block;
   return node->broadcast_load(node[input], shape, index);
 }

@@ -109,6 +109,7 @@ Ref antialiased(const Node& node, const Ref& x, const Axis& axis) {
   const double scale = std::min(axis.scale.number().value_or(static_cast<double>(node->guards().pin(axis.to)) /
                                                              static_cast<double>(node->guards().pin(axis.from))),
                                 1.0);
+  if (!(scale > 1e-6)) fail("it cannot antialias at a scale of {}", scale);
   const bool is_cubic = node.text("mode", "") == "cubic";
   const auto reach = static_cast<int64_t>(std::ceil((is_cubic ? 2 : 1) / scale));
   const auto tap_at = [&](const Expr& output, const Expr& number) {

@@ -1,5 +1,6 @@
 // Operators that read an image at coordinates which the model computes.
 #include "lower/convolve.h"
+#include "lower/indices.h"
 #include "lower/taps.h"
 
 namespace octavo::lower {
@@ -96,6 +97,7 @@ Outputs roi_align(const Node& node) {
   const Ref x = image_of(node);
   if (x.rank() != 4 || node[1].rank() != 2 || !node->guards().equal(node[1].size(1), 4))
     fail("it needs images and rows of four corners");
+  check_not_empty(node, {node[1].size(0), x.size(1)});
   const RegionAxis down{node, 0}, across{node, 1};
   const bool averages = node.text("mode", "avg") == "avg";
   const Expr neutral = Expr::literal(x.dtype(), identity_of(averages ? Op::Add : Op::Max, x.dtype()));

@@ -19,10 +19,9 @@ Ref overwritten(Builder& builder, const Ref& data, const Ref& targets, const Ref
 
 Ref accumulated(Builder& builder, const Ref& data, const Ref& targets, const Ref& updates, routines::Combine how) {
   const DType wide = compute_type(data.dtype());
-  return builder.routine(wide, data.shape(), Kind::Accumulate,
-                         {builder.converted(data, wide), targets, builder.converted(updates, wide)},
-                         {data.size(0), targets.size(0), data.size(1), how},
-                         (data.size(1) + routines::kTaskColumns - 1) / routines::kTaskColumns);
+  return builder.routine(
+      wide, data.shape(), Kind::Accumulate, {builder.converted(data, wide), targets, builder.converted(updates, wide)},
+      {data.size(0), targets.size(0), data.size(1), how}, data.size(1).parts_of(routines::kTaskColumns));
 }
 
 // Each element of `targets` is a position in the first `axes` axes of `data`.
@@ -31,7 +30,7 @@ Ref scatter(const Node& node, const Ref& data, int axes, Ref targets, Ref update
   if (data.dtype() != updates.dtype()) fail("its data and updates have two types");
   updates = node->reshape(updates, {count, columns});
   if (node->guards().equal(count * columns, 0)) return data;
-  if (node->guards().equal(product(data.shape()), 0)) fail("an index is out of range, since its data is empty");
+  check_not_empty(node, {count, columns});
   targets = node->reshape(targets, {count});
   const Ref rows = node->reshape(data, {product(part_of(data.shape(), 0, axes)), columns});
 

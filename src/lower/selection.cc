@@ -60,7 +60,8 @@ Outputs compress(const Node& node) {
   const bool is_flat = node.attribute("axis") == nullptr;
   const Ref x = is_flat ? node->reshape(node[0], {product(node[0].shape())}) : node[0];
   const int axis = to_axis(node.integer("axis", 0), x.rank());
-  const Ref condition = node.with_rank(1, 1);
+  const Ref condition = node[1];
+  if (condition.rank() != 1) fail("its condition must have one axis");
   const Ref found =
       positions_of_true(node, node->slice(condition, 0, 0, node->guards().min(condition.size(0), x.size(axis))));
   Dims shape = x.shape();
@@ -107,7 +108,7 @@ Ref running_total(Builder& builder, const Ref& x, int axis, routines::Combine ho
   const Dim inner = product(part_of(x.shape(), axis + 1, x.rank())),
             lines = product(part_of(x.shape(), 0, axis)) * inner;
   return builder.routine(wide, x.shape(), Kind::Scan, {builder.converted(x, wide)}, {lines, x.size(axis), inner, how},
-                         (lines + routines::kLargestTeam - 1) / routines::kLargestTeam);
+                         lines.parts_of(routines::kLargestTeam));
 }
 
 Operator cumulative(routines::Combine how) {

@@ -6,7 +6,7 @@ namespace {
 
 constexpr int64_t kLongestSequence = 1 << 16;
 
-std::vector<Ref> items_of(const Node& node) {
+const std::vector<Ref>& items_of(const Node& node) {
   const std::vector<Ref>* items = node->sequence_of(node[0]);
   if (items == nullptr) fail("its input is not a sequence");
   return *items;
@@ -26,7 +26,7 @@ Outputs split_to_sequence(const Node& node) {
   Dims sizes = node.has(1) ? node.sizes(1) : Dims{1};
   if (!node.has(1) || node[1].rank() == 0) {
     const Dim each = sizes[0];
-    const int64_t count = node->guards().pin((x.size(axis) + each - 1) / each);
+    const int64_t count = node->guards().pin(x.size(axis).parts_of(each));
     if (count < 0 || count > kLongestSequence)
       fail("a sequence of {} is past the limit of {}", count, kLongestSequence);
     sizes.assign(count, each);
@@ -61,11 +61,14 @@ void add_sequences(Operators& operators) {
       operators["SequenceEmpty"] = {[](const Node& node) { return node->sequence(node.inputs()); }};
   operators["SequenceLength"] = {[](const Node& node) { return node->sizes_tensor({}, {count_of(items_of(node))}); }};
   operators["SequenceAt"] = {[](const Node& node) {
-    const std::vector<Ref> items = items_of(node);
+    const std::vector<Ref>& items = items_of(node);
     return items[position_in(node, 1, count_of(items), count_of(items) - 1)];
   }};
   operators["SequenceInsert"] = {[](const Node& node) {
     std::vector<Ref> items = items_of(node);
+    // Each step keeps its own list.
+    if (constexpr int kMostInserted = 4096; count_of(items) >= kMostInserted)
+      fail("a sequence that grows item by item is past the limit of {}", kMostInserted);
     items.insert(items.begin() + position_in(node, 2, count_of(items), count_of(items)), node[1]);
     return node->sequence(items);
   }};

@@ -65,6 +65,7 @@ Outputs squeeze(const Node& node) {
 
 Outputs unsqueeze(const Node& node) {
   const int rank = node[0].rank() + count_of(node.sizes(1));
+  element_count(Shape(rank));
   std::vector<int> order(rank);
   for (const int axis : node.axes(1, rank)) order[axis] = -1;
   int next = 0;
@@ -95,7 +96,7 @@ Dim range_length(const Node& node) {
     return scalar::cast<int64_t>(std::max(std::ceil((node.numbers(1)[0] - node.numbers(0)[0]) / delta), 0.0));
   }
   const auto step = static_cast<int64_t>(std::abs(delta));
-  return node->guards().max(((delta > 0 ? *limit - *start : *start - *limit) + step - 1) / step, 0);
+  return node->guards().max((delta > 0 ? *limit - *start : *start - *limit).parts_of(step), 0);
 }
 
 Outputs range(const Node& node) {

@@ -7,6 +7,8 @@
 namespace octavo::lower {
 namespace {
 
+constexpr int64_t kLongestSignal = 1 << 24;
+
 // Longer transforms are split into two rounds of shorter ones, if their length has a factor.
 constexpr int64_t kLongestMatrix = 512, kLongestPrime = 8192;
 
@@ -62,6 +64,7 @@ Ref spectrum(const Node& node, const Ref& x, bool one_sided, int sign) {
   const int64_t length = node->guards().pin(x.size(x.rank() - 2)), parts = node->guards().pin(x.shape().back());
   if (length < 1 || parts < 1 || parts > 2 || !is_float(x.dtype()))
     fail("it needs real or complex floats, and a length of 1 or more");
+  if (length > kLongestSignal) fail("its length {} is past the limit of {}", length, kLongestSignal);
   const int64_t frequencies = one_sided ? length / 2 + 1 : length;
   return node->reshape(transform(node.builder(), node->reshape(x, {product(batch), length, parts}), frequencies, sign),
                        joined(batch, {frequencies, 2}));
@@ -105,14 +108,16 @@ Outputs stft(const Node& node) {
 // Triangles whose corners are evenly spaced in mels.
 Outputs mel_weights(const Node& node) {
   const int64_t bands = node->guards().pin(node.size(0)), length = node->guards().pin(node.size(1));
-  const auto mels = [&](int input) { return std::log1p(node.only_number(input) / 700); };
+  if (bands > kLongestSignal) fail("its {} bands are past the limit of {}", bands, kLongestSignal);
+  const double rate = node.only_number(2), lowest = std::log1p(node.only_number(3) / 700),
+               highest = std::log1p(node.only_number(4) / 700);
   const Dims shape = {length / 2 + 1, bands};
   element_count(samples(shape));
   std::vector<double> corners;
   for (int64_t i = 0; i < bands + 2; ++i) {
     const double hertz =
-        700 * std::expm1(mels(3) + (mels(4) - mels(3)) * static_cast<double>(i) / static_cast<double>(bands + 2));
-    corners.push_back(std::floor(static_cast<double>(length + 1) * hertz / node.only_number(2)));
+        700 * std::expm1(lowest + (highest - lowest) * static_cast<double>(i) / static_cast<double>(bands + 2));
+    corners.push_back(std::floor(static_cast<double>(length + 1) * hertz / rate));
   }
   const Ref corner = node->add_constant(make_tensor(DType::Float32, {bands + 2}, corners));
   return node->map(model::to_dtype(static_cast<int>(node.integer("output_datatype", 1))), shape, [&](const Index& i) {

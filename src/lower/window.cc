@@ -39,6 +39,7 @@ Window Window::over(const Node& node, const Ref& x, const Shape& taps) {
     if (auto_pad.starts_with("SAME")) {
       const Dim covered = (axis.size - 1) / axis.stride * axis.stride + axis.extent();
       const int64_t total = guards.pin(guards.max(covered - axis.size, 0));
+      if (total > 2 * kMaxWindowSetting) fail("its padding is past the limit of {}", kMaxWindowSetting);
       axis.pad_before = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
       axis.pad_after = total - axis.pad_before;
     }

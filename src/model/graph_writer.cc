@@ -11,7 +11,7 @@ GraphWriter::GraphWriter(onnx::GraphProto& graph) : graph_(graph) {
 
 std::string GraphWriter::fresh_name(const std::string& wanted) {
   std::string name = wanted;
-  for (int number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", wanted, number);
+  while (!taken_.insert(name).second) name = fmt::format("{}_{}", wanted, 2 + repeats_[wanted]++);
   return name;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 
 #include "model/model.h"
@@ -20,6 +21,7 @@ class GraphWriter {
  private:
   onnx::GraphProto& graph_;
   std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int> repeats_;
 };
 
 void set_attribute(onnx::NodeProto& node, const std::string& name, int64_t value);

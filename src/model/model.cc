@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include <charconv>
 #include <climits>
 #include <set>
@@ -32,7 +34,8 @@ void load_external_data(onnx::TensorProto& tensor, const fs::path& model_path) {
   const fs::path folder = model_path.parent_path();
   within(fmt::format("weight '{}'", tensor.name()), [&] {
     fs::path location;
-    std::uint64_t offset = 0, length = kToTheEnd;
+    std::uint64_t offset = 0, length = element_count({tensor.dims().begin(), tensor.dims().end()}) *
+                                       size_of(to_dtype(tensor.data_type()));
     for (const auto& entry : tensor.external_data()) {
       if (entry.key() == "location") location = fs::path(entry.value()).lexically_normal();
       if (entry.key() == "offset") offset = parse_count(entry.value());
@@ -45,7 +48,7 @@ void load_external_data(onnx::TensorProto& tensor, const fs::path& model_path) {
       fail("its file {} is missing; copy it along with the model", (folder / location).string());
     }
     tensor.set_raw_data(read_file(folder / location, offset, length));
-    if (length != kToTheEnd && tensor.raw_data().size() != length) {
+    if (tensor.raw_data().size() != length) {
       fail("its file {} is cut short; copy or export it again", (folder / location).string());
     }
   });
@@ -70,6 +73,13 @@ void load_graph(onnx::GraphProto& graph, const fs::path& model_path) {
   load_attributes(*graph.mutable_node(), model_path);
 }
 
+// Far past our limit on nesting, so that such a model is told of that limit and not taken for damaged.
+bool parse_deeply(std::string_view bytes, onnx::ModelProto& model) {
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()), count_of(bytes));
+  stream.SetRecursionLimit(1000);
+  return model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+}
+
 TensorInfo to_info(const onnx::ValueInfoProto& value) {
   return within(fmt::format("'{}'", value.name()), [&] {
     if (!value.type().has_tensor_type()) fail("it is not declared as a tensor, and octavo has no other kind of value");
@@ -77,6 +87,7 @@ TensorInfo to_info(const onnx::ValueInfoProto& value) {
     TensorInfo info{value.name(), to_dtype(type.elem_type()), {}, !type.has_shape()};
     for (const auto& dim : type.shape().dim())
       info.shape.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
+    element_count(Shape(info.shape.size()));
     return info;
   });
 }
@@ -89,8 +100,7 @@ onnx::ModelProto parse(std::string_view bytes) {
   if (bytes.starts_with("version https://git-lfs"))
     fail("this is a Git LFS pointer; fetch the file with `git lfs pull`");
   // Exporters write the opsets after the graph, so a file cut between the two still parses.
-  if (bytes.size() > INT_MAX || !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-      !model.has_graph() || model.opset_import().empty()) {
+  if (bytes.size() > INT_MAX || !parse_deeply(bytes, model) || !model.has_graph() || model.opset_import().empty()) {
     fail("this is not an ONNX model, or it is cut short; export or copy it again");
   }
   return model;
@@ -137,7 +147,9 @@ void write(const fs::path& path, onnx::ModelProto model) {
       }
       weights += *std::unique_ptr<std::string>(tensor.release_raw_data());
     }
+    const std::string nodes = serialize(model);
     write_file(weights_path, weights);
+    return write_file(path, nodes);
   }
   write_file(path, serialize(model));
 }
@@ -215,6 +227,10 @@ std::string describe(const onnx::NodeProto& node) {
   return fmt::format("node '{}' ({})", label_of(node), node.op_type());
 }
 
+std::string operator_of(const onnx::NodeProto& node) {
+  return node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type();
+}
+
 std::vector<std::string> outputs_named(const onnx::NodeProto& node) {
   std::vector<std::string> names(node.output().begin(), node.output().end());
   std::erase(names, "");
@@ -229,6 +245,17 @@ const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::str
 int64_t int_attribute(const onnx::NodeProto& node, std::string_view name, int64_t otherwise) {
   const onnx::AttributeProto* attribute = find_attribute(node, name);
   return attribute != nullptr ? attribute->i() : otherwise;
+}
+
+double float_attribute(const onnx::NodeProto& node, std::string_view name, double otherwise) {
+  const onnx::AttributeProto* attribute = find_attribute(node, name);
+  return attribute != nullptr ? attribute->f() : otherwise;
+}
+
+bool is_quantized(const onnx::ModelProto& model) {
+  return std::ranges::any_of(model.graph().node(), [](const onnx::NodeProto& node) {
+    return node.op_type() == "DequantizeLinear" || node.op_type().ends_with("Integer");
+  });
 }
 
 }  // namespace octavo::model

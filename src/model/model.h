@@ -38,6 +38,9 @@ const std::string& label_of(const onnx::NodeProto& node);
 /// "node 'stem' (Conv)"
 std::string describe(const onnx::NodeProto& node);
 
+/// Its operator, with the domain in front if it has one.
+std::string operator_of(const onnx::NodeProto& node);
+
 /// Its outputs, less the optional ones that it leaves out.
 std::vector<std::string> outputs_named(const onnx::NodeProto& node);
 
@@ -55,5 +58,9 @@ inline int moved_inputs(const onnx::NodeProto& node) { return node.op_type() == 
 /// Null if the node lacks it.
 const onnx::AttributeProto* find_attribute(const onnx::NodeProto& node, std::string_view name);
 int64_t int_attribute(const onnx::NodeProto& node, std::string_view name, int64_t otherwise);
+double float_attribute(const onnx::NodeProto& node, std::string_view name, double otherwise);
+
+/// Whether the model came with integer layers or Q/DQ.
+bool is_quantized(const onnx::ModelProto& model);
 
 }  // namespace octavo::model

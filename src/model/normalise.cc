@@ -2,13 +2,13 @@
 
 #include <onnx/checker.h>
 #include <onnx/defs/schema.h>
-#include <onnx/inliner/inliner.h>
 #include <onnx/version_converter/convert.h>
 
-#include <set>
 #include <unordered_set>
 
+#include "model/functions.h"
 #include "model/half_floats.h"
+#include "model/onnx_errors.h"
 #include "model/order.h"
 #include "model/spellings.h"
 #include "model/subgraphs.h"
@@ -16,20 +16,8 @@
 namespace octavo::model {
 namespace {
 
-using IsSupported = std::function<bool(const std::string&)>;
-
-// ONNX's library throws standard exceptions with messages of several lines.
-template <class Work>
-void call_onnx(std::string_view doing, const Work& work) {
-  try {
-    work();
-  } catch (const std::bad_alloc&) {
-    throw;
-  } catch (const std::exception& error) {
-    const std::string_view message = error.what();
-    fail("{}: {}", doing, message.substr(0, message.find('\n')));
-  }
-}
+// Operators that are gone once the opset is raised and the constants are settled.
+constexpr std::array<std::string_view, 3> kConverted = {"Constant", "Scatter", "Upsample"};
 
 void for_each_node(const onnx::ModelProto& model, const std::function<void(const onnx::NodeProto&)>& visitor) {
   for_each_graph(model.graph(), [&](const onnx::GraphProto& graph) { std::ranges::for_each(graph.node(), visitor); });
@@ -49,9 +37,13 @@ void check_nodes(const onnx::ModelProto& model) {
   context.set_opset_imports({{"", opset_of(model)}});
   for_each_node(model, [&](const onnx::NodeProto& node) {
     const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model));
+    // An operator that is newer than the model's opset is still lowered.
+    const bool is_early = schema == nullptr;
+    if (is_early) schema = onnx::OpSchemaRegistry::Schema(node.op_type());
     if (!node.domain().empty() || schema == nullptr || schema->Deprecated()) return;
-    call_onnx(describe(node) + " is invalid",
-              [&] { has_subgraph(node) ? schema->Verify(node) : onnx::checker::check_node(node, context, {}); });
+    call_onnx(describe(node) + " is invalid", [&] {
+      has_subgraph(node) || is_early ? schema->Verify(node) : onnx::checker::check_node(node, context, {});
+    });
   });
 }
 
@@ -84,36 +76,11 @@ void settle_constants(onnx::GraphProto& graph, onnx::GraphProto& outermost) {
   graph.clear_initializer();
 }
 
-bool is_known(const onnx::NodeProto& node, const IsSupported& is_supported) {
-  return node.domain().empty() && is_supported(node.op_type());
-}
-
-bool is_function(const onnx::OpSchema& schema) { return schema.HasFunction() || schema.HasContextDependentFunction(); }
-
-void expand_standard_functions(onnx::ModelProto& model, const IsSupported& is_supported) {
-  std::set<onnx::inliner::FunctionId> expanded;
-  for (bool more = true; more;) {
-    more = false;
-    spell_out(*model.mutable_graph());
-    for_each_node(model, [&](const onnx::NodeProto& node) {
-      if (is_known(node, is_supported)) return;
-      const auto* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model), node.domain());
-      if (schema == nullptr || !is_function(*schema)) return;
-      more |= expanded.emplace(node.domain(), node.op_type()).second;
-    });
-    if (!more) break;
-    const auto chosen = onnx::inliner::FunctionIdSet::Create({expanded.begin(), expanded.end()});
-    call_onnx("cannot expand an operator into its definition",
-              [&] { onnx::inliner::InlineSelectedFunctions(model, *chosen, nullptr); });
-  }
-}
-
 void refuse_unsupported(const onnx::ModelProto& model, const IsSupported& is_supported) {
   std::map<std::string, std::vector<std::string>> nodes_by_operator;
   for_each_node(model, [&](const onnx::NodeProto& node) {
     if (is_known(node, is_supported) || has_spelling(node)) return;
-    const std::string name = node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type();
-    nodes_by_operator[name].push_back(label_of(node));
+    nodes_by_operator[operator_of(node)].push_back(label_of(node));
   });
   std::vector<std::string> parts;
   for (const auto& [name, nodes] : nodes_by_operator) {
@@ -131,9 +98,7 @@ void raise_opset(onnx::ModelProto& model, const IsSupported& is_supported) {
   for_each_node(model, [&](const onnx::NodeProto& node) {
     has_unknown |= !node.domain().empty() || onnx::OpSchemaRegistry::Schema(node.op_type(), opset_of(model)) == nullptr;
   });
-  const auto converts = [&](const auto& op) {
-    return op == "Constant" || op == "Upsample" || op == "Scatter" || is_supported(op);
-  };
+  const auto converts = [&](const auto& op) { return std::ranges::count(kConverted, op) > 0 || is_supported(op); };
   if (has_unknown) refuse_unsupported(model, converts);
   call_onnx(fmt::format("cannot raise the model from opset {}; export it with opset {} or newer", opset_of(model),
                         kOldestOpset),
@@ -165,25 +130,19 @@ void drop_notes(onnx::GraphProto& graph) {
 
 std::vector<std::string> expanded_operators() {
   std::vector<std::string> names = spelt_operators();
-  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
-    if (schema.domain().empty() && is_function(schema)) names.push_back(schema.Name());
-  }
-  names.insert(names.end(), {"Constant", "Scatter", "Upsample"});
+  std::ranges::move(standard_functions(), std::back_inserter(names));
+  names.insert(names.end(), kConverted.begin(), kConverted.end());
   return names;
 }
 
 onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_supported) {
   if (model.graph().output().empty()) fail("the model has no outputs");
   check_opset(model);
+  check_size(model);
   use_one_standard_domain(model);
   make_names_unique(*model.mutable_graph());
   sort_nodes(*model.mutable_graph());
-  if (model.functions_size() > 0) {
-    call_onnx("cannot expand the model's functions", [&] {
-      onnx::checker::check_function_call_cycles(model);
-      onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
-    });
-  }
+  if (model.functions_size() > 0) expand_own_functions(model);
   check_nodes(model);
   if (opset_of(model) < kOldestOpset) raise_opset(model, is_supported);
   expand_standard_functions(model, is_supported);

@@ -6,6 +6,13 @@
 
 namespace octavo::model {
 
+/// Whether an operator of ONNX's own domain can be lowered as it is.
+using IsSupported = std::function<bool(const std::string&)>;
+
+inline bool is_known(const onnx::NodeProto& node, const IsSupported& is_supported) {
+  return node.domain().empty() && is_supported(node.op_type());
+}
+
 /// The oldest opset that has per-channel Q/DQ, and so the oldest that lowerings need to know.
 constexpr int kOldestOpset = 13;
 
@@ -13,7 +20,7 @@ constexpr int kOldestOpset = 13;
 /// kOldestOpset on, constants as initializers of the outermost graph, no name twice, float16 only beside a Cast, and
 /// only operators for which `is_supported` holds. Others are expanded where ONNX, the model or spellings.h defines
 /// them; any that remain are all named in one error.
-onnx::ModelProto normalise(onnx::ModelProto model, const std::function<bool(const std::string&)>& is_supported);
+onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_supported);
 
 /// Those that `normalise` replaces with others.
 std::vector<std::string> expanded_operators();

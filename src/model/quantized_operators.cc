@@ -23,11 +23,10 @@ std::string convolution(const onnx::NodeProto& node) {
 }
 
 std::string gemm(const onnx::NodeProto& node) {
-  const auto* alpha = find_attribute(node, "alpha");
   const int64_t transposes = int_attribute(node, "transB", 0);
   return dequantize(0) + dequantize(3, transposes != 0 ? 0 : 1) + bias(node, 6) +
          fmt::format("y = Gemm<transA = {0}, transB = {1}, alpha = {2:.9e}, beta = {2:.9e}>(x0, x3{3})\n",
-                     int_attribute(node, "transA", 0), transposes, alpha != nullptr ? alpha->f() : 1.0F,
+                     int_attribute(node, "transA", 0), transposes, float_attribute(node, "alpha", 1),
                      has_input(node, 6) ? ", bias" : "") +
          (has_input(node, 7) ? quantize(7) : "Y0 = Identity(y)");
 }

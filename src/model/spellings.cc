@@ -23,7 +23,7 @@ const Spellings& spellings() {
 }
 
 const Spelling* find_spelling(const onnx::NodeProto& node) {
-  const auto found = spellings().find(node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type());
+  const auto found = spellings().find(operator_of(node));
   return found == spellings().end() ? nullptr : &found->second;
 }
 
@@ -57,7 +57,7 @@ Nodes spelt(const onnx::NodeProto& node, const Spelling& spelling, GraphWriter& 
   for (int i = 0; i < node.output_size(); ++i) {
     if (!node.output(i).empty()) names[fmt::format("Y{}", i)] = node.output(i);
   }
-  const onnx::GraphProto* body = has_subgraph(node) ? &subgraph_of(node, "body") : nullptr;
+  const onnx::GraphProto* body = node.op_type() == "Scan" ? &subgraph_of(node, "body") : nullptr;
   for (int i = 0; body != nullptr && i < body->input_size(); ++i) names[fmt::format("IN{}", i)] = body->input(i).name();
   for_each_name(graph, [&](std::string& name) {
     if (!names.contains(name)) names[name] = writer.fresh_name(label_of(node) + "/" + name);

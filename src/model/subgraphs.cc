@@ -80,7 +80,8 @@ void make_names_unique(onnx::GraphProto& graph) {
     for (const std::string& name : own) {
       if (name.empty() || !defined.contains(name)) continue;
       std::string fresh = name;
-      while (!in_use.insert(fresh).second) fresh = fmt::format("{}_{}", name, in_use.size() + fresh.size());
+      for (std::size_t number = in_use.size() + name.size(); !in_use.insert(fresh).second; ++number)
+        fresh = fmt::format("{}_{}", name, number);
       renamed.emplace(name, fresh);
     }
     if (!renamed.empty()) {

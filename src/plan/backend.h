@@ -25,8 +25,10 @@ class Runner {
   /// Runs the setup steps. They must run again after anything else has used the scratch memory.
   virtual void set_up(void* stream) = 0;
   virtual void run(const Io& io, void* stream) = 0;
-  /// Times each step alone, after a run with the same `io`.
-  virtual std::vector<StepTime> profile(const Io& io) = 0;
+  /// Times each step alone, on the tensors of the last run.
+  virtual std::vector<StepTime> profile() = 0;
+  /// Whether a run has joined a graph of the caller's, which may be replayed at any time.
+  virtual bool was_captured() const { return false; }
 };
 
 /// A plan's weights, packed for the device. Threads may share it.

@@ -9,35 +9,45 @@ constexpr int64_t kAlignment = 256;
 class Allocator {
  public:
   int64_t take(int64_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
-    }
-    if (best == gaps_.end()) {
+    auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) {
       if (gaps_.empty() || gaps_.rbegin()->first + gaps_.rbegin()->second != top_)
         return std::exchange(top_, top_ + bytes);
-      best = std::prev(gaps_.end());
+      best = by_size_.find({gaps_.rbegin()->second, gaps_.rbegin()->first});
     }
-    const auto [offset, size] = *best;
-    gaps_.erase(best);
-    if (size > bytes) gaps_[offset + bytes] = size - bytes;
+    const auto [size, offset] = *best;
+    remove(offset);
+    if (size > bytes) add(offset + bytes, size - bytes);
     top_ = std::max(top_, offset + bytes);
     return offset;
   }
 
   void give_back(int64_t offset, int64_t bytes) {
-    auto gap = gaps_.emplace(offset, bytes).first;
-    if (gap != gaps_.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) gap = std::prev(gap);
-    for (auto next = std::next(gap); next != gaps_.end() && gap->first + gap->second == next->first;) {
-      gap->second += next->second;
-      next = gaps_.erase(next);
+    if (gaps_.contains(offset + bytes)) bytes += remove(offset + bytes);
+    if (const auto next = gaps_.lower_bound(offset);
+        next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
+      offset = std::prev(next)->first;
+      bytes += remove(offset);
     }
+    add(offset, bytes);
   }
 
   int64_t top() const { return top_; }
 
  private:
+  void add(int64_t offset, int64_t size) {
+    gaps_.emplace(offset, size);
+    by_size_.emplace(size, offset);
+  }
+
+  int64_t remove(int64_t offset) {
+    const int64_t size = gaps_.extract(offset).mapped();
+    by_size_.erase({size, offset});
+    return size;
+  }
+
   std::map<int64_t, int64_t> gaps_;  // offset to size
+  std::set<std::pair<int64_t, int64_t>> by_size_;
   int64_t top_ = 0;
 };
 
@@ -81,10 +91,11 @@ Binding::Binding(const Plan& plan, ir::Sizes given_sizes, bool reuse) : sizes(st
   }
   // Branches can run side by side only in memory of their own. That is worth a little of it.
   constexpr int64_t kSpareBytes = 96 << 20;
-  std::vector<int64_t> apart;
-  const int64_t needed = place_buffers(plan, bytes, reuse, count_of(plan.steps), apart);
-  scratch_bytes = place_buffers(plan, bytes, reuse, 1, offsets);
-  if (needed <= scratch_bytes + kSpareBytes) std::tie(scratch_bytes, offsets) = std::pair(needed, std::move(apart));
+  scratch_bytes = place_buffers(plan, bytes, reuse, count_of(plan.steps), offsets);
+  if (scratch_bytes <= kSpareBytes) return;
+  std::vector<int64_t> packed;
+  const int64_t least = place_buffers(plan, bytes, reuse, 1, packed);
+  if (scratch_bytes > least + kSpareBytes) std::tie(scratch_bytes, offsets) = std::pair(least, std::move(packed));
 }
 
 bool Binding::overwrites(const Step& later, const Step& earlier) const {

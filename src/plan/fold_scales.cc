@@ -14,8 +14,6 @@ using ir::Expr;
 using ir::Op;
 using PerChannel = std::valarray<double>;
 
-constexpr int kChannelAxis = 1;
-
 // offset + sum of factor * value
 struct Linear {
   struct Term {
@@ -84,17 +82,10 @@ class Folder {
 
   // The values of an expression that depends on the channel alone, if all are finite.
   std::optional<PerChannel> per_channel(const Expr& node) const {
-    const bool varies = any_node(node, [&](const Expr& x) {
-      return x->op == Op::Accumulator || x->op == Op::Size || (x->op == Op::Index && x->slot != kChannelAxis) ||
-             (x->op == Op::Load && !graph_[x->slot].is<ir::Constant>());
-    });
-    if (varies) return std::nullopt;
-    const ir::Value column{{}, DType::Float64, {1, channels_}, ir::Map{}, cast(node, DType::Float64)};
-    const Tensor values =
-        ir::evaluate(column, {}, [&](ir::ValueId id) { return graph_[id].as<ir::Constant>()->tensor; });
-    if (!std::ranges::all_of(elements_of<double>(values), [](double x) { return std::isfinite(x); }))
+    const std::optional<Tensor> values = by_channel(graph_, cast(node, DType::Float64), channels_);
+    if (!values || !std::ranges::all_of(elements_of<double>(*values), [](double x) { return std::isfinite(x); }))
       return std::nullopt;
-    return PerChannel(values.data<double>(), channels_);
+    return PerChannel(values->data<double>(), channels_);
   }
 
   Linear to_linear(const Expr& node) {
@@ -194,15 +185,23 @@ void sum_bytes_first(ir::Graph& graph, ir::Value& value) {
   if (byte->op != Op::Load || !is_byte(graph[byte->slot].dtype) || graph.guards.less(kMaxElements / 512, count)) return;
   const Expr sum = Expr::accumulator(DType::Int32) - (has_zero ? term[0][1] * count : 0);
   reduce.term = byte;
-  value.body = rewrite(value.body, [&](const Expr& node) {
-    return node->op == Op::Accumulator ? cast(sum, DType::Float32) * factor : Expr();
-  });
+  value.body = with_accumulator(value.body, cast(sum, DType::Float32) * factor);
 }
 
 }  // namespace
 
 std::optional<ScaleAndBias> as_scale_and_bias(ir::Graph& graph, const ir::Value& conv) {
   return Folder(graph, conv.shape[kChannelAxis].sample()).as_scale_and_bias(conv.body);
+}
+
+std::optional<Tensor> by_channel(const ir::Graph& graph, const Expr& root, const Dim& channels) {
+  const bool varies = any_node(root, [&](const Expr& x) {
+    return x->op == Op::Accumulator || x->op == Op::Size || (x->op == Op::Index && x->slot != kChannelAxis) ||
+           (x->op == Op::Load && !graph[x->slot].is<ir::Constant>());
+  });
+  if (varies) return std::nullopt;
+  return ir::evaluate({{}, root->type, {1, channels}, ir::Map{}, root}, {},
+                      [&](ir::ValueId id) { return graph[id].as<ir::Constant>()->tensor; });
 }
 
 void fold_scales(ir::Graph& graph) {

@@ -9,8 +9,6 @@ using ir::Program;
 using ir::Value;
 using ir::ValueId;
 
-// Bounds the registers and the compile time of one kernel.
-constexpr int kMaxLines = 400;
 // A Map this short, such as a dequantization, is computed again by each reader rather than stored.
 constexpr int kMaxCheapOperations = 4;
 
@@ -24,6 +22,17 @@ int length(const Value& value) {
   return count_of(Program(value.body).lines) + (reduce != nullptr ? count_of(Program(reduce->term).lines) : 0);
 }
 
+// A view of a view has both their indices, which would grow along a chain.
+void collapse(Expr& view) {
+  ir::Index index;
+  for (const Expr& x : view.arguments()) {
+    const ir::Affine affine = to_affine(x);
+    Expr& sum = index.emplace_back(ir::cast(affine.constant, DType::Int32));
+    for (const auto& [axis, step] : affine.steps) sum = sum + Expr::index(axis) * step;
+  }
+  view = Expr::make(*view, index);
+}
+
 class Fuser {
  public:
   explicit Fuser(ir::Graph& graph) : graph_(graph), readers_(graph.readers()) {}
@@ -33,6 +42,7 @@ class Fuser {
       while (inline_one(id) || hoist_scale(id)) {
       }
       if (graph_[id].is<ir::Map>() && !graph_.is_view(id)) become_epilogue(id);
+      if (graph_.is_view(id) && length(graph_[id]) > kLongestMoves) collapse(graph_[id].body);
     }
   }
 
@@ -49,7 +59,9 @@ class Fuser {
     drop_reads(id);
     graph_[id] = std::move(value);
     add_reads(id);
-    if (readers_[absorbed].empty()) drop_reads(absorbed);
+    if (!readers_[absorbed].empty()) return;
+    drop_reads(absorbed);
+    graph_[absorbed] = {};
   }
 
   // Quantized tensors are the cheap places to pass through memory.
@@ -113,9 +125,7 @@ class Fuser {
       factor = substitute(body[0], factor.arguments());
       Value scaled = graph_[id];
       std::get<ir::Reduce>(scaled.primitive).term = Expr::make({Op::Dot}, factors);
-      scaled.body = rewrite(scaled.body, [&](const Expr& node) {
-        return node->op == Op::Accumulator ? Expr::make(*body, {node, body[1]}) : Expr();
-      });
+      scaled.body = with_accumulator(scaled.body, Expr::make(*body, {Expr::accumulator(DType::Float32), body[1]}));
       replace(id, std::move(scaled), source);
       return true;
     }
@@ -126,8 +136,8 @@ class Fuser {
     const Value reader = graph_[id];
     for (const Expr& load : reader.loads()) {
       const ValueId source = load->slot;
+      if (!graph_[source].is<ir::Conv>() && !graph_[source].is<ir::Reduce>()) continue;
       Value fused = graph_[source];
-      if (!fused.is<ir::Conv>() && !fused.is<ir::Reduce>()) continue;
       if (readers_[source].size() != 1 || crosses_quantization(source, id) || count_loads(reader.body, source) != 1)
         continue;
       const std::optional<ir::Index> inverse = inverse_index(graph_, reader, load);
@@ -135,9 +145,7 @@ class Fuser {
 
       fused.dtype = reader.dtype;
       fused.needs_fp32 = reader.needs_fp32;
-      fused.body = rewrite(substitute(reader.body, *inverse), [&](const Expr& node) {
-        return node->op == Op::Load && node->slot == source ? graph_[source].body : Expr();
-      });
+      fused.body = with_element(substitute(reader.body, *inverse), source, graph_[source].body);
       // The fused value keeps the source's axes; the reader becomes a view of it.
       drop_reads(source);
       graph_[source] = std::move(fused);

@@ -10,7 +10,7 @@ using ir::ValueId;
 
 // Shorter rows are quicker with the lanes across them.
 constexpr int64_t kShortestLastAxis = 16, kShortestOtherAxis = 32;
-constexpr std::size_t kMaxLines = 200;
+constexpr std::size_t kMaxRowLines = 200;
 
 class RowFuser {
  public:
@@ -52,8 +52,7 @@ class RowFuser {
     index[*along] = Expr::index(axis);
     const Expr total = Expr::make({reduce.combine == Op::Add ? Op::RowSum : Op::RowMax, DType::Float32, axis},
                                   {substitute(reduce.term, index)});
-    return rewrite(substitute(source.body, index),
-                   [&](const Expr& node) { return node->op == Op::Accumulator ? total : Expr(); });
+    return with_accumulator(substitute(source.body, index), total);
   }
 
   // Takes in one value that nothing outside the group reads.
@@ -64,10 +63,8 @@ class RowFuser {
       if (!std::ranges::includes(group, readers_[load->slot]) || std::ranges::any_of(loads, is_other_element)) continue;
       const Expr replacement = inlined(load, fused.shape, axis);
       if (!replacement) continue;
-      const Expr body = rewrite(fused.body, [&](const Expr& node) {
-        return node->op == Op::Load && node->slot == load->slot ? replacement : Expr();
-      });
-      if (ir::Program(body).lines.size() > kMaxLines) continue;
+      const Expr body = with_element(fused.body, load->slot, replacement);
+      if (ir::Program(body).lines.size() > kMaxRowLines) continue;
       fused.body = body;
       group.insert(load->slot);
       return true;

@@ -12,15 +12,8 @@ using ir::Op;
 using ir::Value;
 using ir::ValueId;
 
-constexpr int kChannelAxis = 1;
-
 bool depends_only_on_channel(const Expr& root) {
   return !any_node(root, [](const Expr& x) { return x->op == Op::Index && x->slot != kChannelAxis; });
-}
-
-Expr with_element(const Expr& body, ValueId source, const Expr& element) {
-  return rewrite(body,
-                 [&](const Expr& node) { return node->op == Op::Load && node->slot == source ? element : Expr(); });
 }
 
 // The largest value of a sum of multiples of remainders of coordinates; infinite for anything else.
@@ -54,15 +47,16 @@ class Hoister {
 
  private:
   // Whether it is only moved from sums that nothing else reads.
-  bool has_open_epilogues(ValueId id) {
+  bool has_open_epilogues(ValueId id, int depth = 0) {
     const Value& value = graph_[id];
-    if (readers_[id].size() != 1 || is_byte(value.dtype)) return false;
+    if (readers_[id].size() != 1 || is_byte(value.dtype) || depth > kLongestMoves) return false;
     if (const auto* reshape = value.as<ir::Reshape>())
       return matching_groups(graph_.guards, value.shape, graph_[reshape->input].shape) &&
-             has_open_epilogues(reshape->input);
+             has_open_epilogues(reshape->input, depth + 1);
     if (const auto* concat = value.as<ir::Concat>())
-      return std::ranges::all_of(concat->parts, [&](ValueId part) { return has_open_epilogues(part); });
-    if (graph_.is_view(id)) return inverse_index(graph_, value, value.body) && has_open_epilogues(value.body->slot);
+      return std::ranges::all_of(concat->parts, [&](ValueId part) { return has_open_epilogues(part, depth + 1); });
+    if (graph_.is_view(id))
+      return inverse_index(graph_, value, value.body) && has_open_epilogues(value.body->slot, depth + 1);
     return value.is<ir::Conv>() || value.is_product();
   }
 
@@ -100,9 +94,7 @@ class Hoister {
       result.body = graph_.load(apply_to(result.body->slot, inverse), result.body.arguments());
     } else {
       result.primitive = ir::Map{};
-      result.body = rewrite(tabulated(map.body, result), [&](const Expr& node) {
-        return node->op == Op::Accumulator ? graph_.load(id, ir::loop_index(result.rank())) : Expr();
-      });
+      result.body = with_accumulator(tabulated(map.body, result), graph_.load(id, ir::loop_index(result.rank())));
     }
     result.dtype = map.dtype;
     result.needs_fp32 = map.needs_fp32;
@@ -113,14 +105,8 @@ class Hoister {
   Expr tabulated(const Expr& body, const Value& layer) {
     if (!layer.is<ir::Conv>()) return body;
     return rewrite(body, [&](const Expr& node) -> Expr {
-      const auto is_open = [&](const Expr& x) {
-        return x->op == Op::Size || x->op == Op::Accumulator ||
-               (x->op == Op::Load && !graph_[x->slot].is<ir::Constant>());
-      };
-      if (node->op != Op::Load || !depends_only_on_channel(node) || any_node(node, is_open)) return {};
-      const Tensor table = ir::evaluate({{}, node->type, {1, layer.shape[kChannelAxis]}, ir::Map{}, node}, {},
-                                        [&](ValueId id) { return graph_[id].as<ir::Constant>()->tensor; });
-      return graph_.load(graph_.add_constant(table), {0, Expr::index(kChannelAxis)});
+      const auto table = node->op == Op::Load ? by_channel(graph_, node, layer.shape[kChannelAxis]) : std::nullopt;
+      return table ? graph_.load(graph_.add_constant(*table), {0, Expr::index(kChannelAxis)}) : Expr();
     });
   }
 

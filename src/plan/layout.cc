@@ -129,35 +129,27 @@ class Layout {
 
   // Where the source of a view must lie for the view to lie at `placement`, if the view is all of it.
   std::optional<Placement> source_placement(const Value& view, const Placement& placement) {
-    const Value& source = graph_[view.body->slot];
-    Placement result{placement.buffer, placement.offset, Dims(source.rank(), 0)};
-    std::vector<bool> used(view.rank());
-    for (int axis = 0; axis < source.rank(); ++axis) {
-      if (source.shape[axis] == 1) continue;
-      const ir::Expr& index = view.body[axis];
-      if (index->op != ir::Op::Index || used[index->slot] ||
-          !graph_.guards.equal(view.shape[index->slot], source.shape[axis])) {
-        return std::nullopt;
-      }
-      used[index->slot] = true;
-      result.strides[axis] = placement.strides[index->slot];
-    }
+    const std::optional<ir::Index> inverse = inverse_index(graph_, view, view.body);
+    if (!inverse) return std::nullopt;
+    Placement result{placement.buffer, placement.offset, Dims(graph_[view.body->slot].rank(), 0)};
     for (int axis = 0; axis < view.rank(); ++axis) {
-      if (!used[axis] && view.shape[axis] != 1) return std::nullopt;
+      if (const ir::Expr& index = (*inverse)[axis]; index->op == ir::Op::Index)
+        result.strides[index->slot] = placement.strides[axis];
     }
     return result;
   }
 
   // Has `id` computed at `placement`, if it is computed at all and has no place yet.
-  bool embed(ValueId id, const Placement& placement) {
+  bool embed(ValueId id, const Placement& placement, int depth = 0) {
     const Value& value = graph_[id];
-    if (placed_.contains(id) || value.is<ir::Constant>() || value.is<ir::Routine>()) return false;
+    if (placed_.contains(id) || value.is<ir::Constant>() || value.is<ir::Routine>() || depth > kLongestMoves)
+      return false;
     if (const auto* reshape = value.as<ir::Reshape>()) {
       const auto source = reshaped(graph_.guards, placement, value.shape, graph_[reshape->input].shape);
-      if (!source || !embed(reshape->input, *source)) return false;
+      if (!source || !embed(reshape->input, *source, depth + 1)) return false;
     } else if (graph_.is_view(id)) {
       const auto source = source_placement(value, placement);
-      if (source && embed(value.body->slot, *source)) aliases_.insert(id);
+      if (source && embed(value.body->slot, *source, depth + 1)) aliases_.insert(id);
     }
     placed_[id] = placement;
     return true;
@@ -223,7 +215,7 @@ class Layout {
       placed_[id] = scratch_buffer(value, {});
     }
     if (auto* conv = std::get_if<ir::Conv>(&value.primitive)) {
-      Value input = graph_[conv->input];
+      Value input{{}, graph_[conv->input].dtype, graph_[conv->input].shape, ir::Input{}};
       if (!pixel_pitch(plan_, input, placed_.at(conv->input)) && !(takes_planes(*conv) && is_dense(conv->input))) {
         input.shape[1] = round_up(conv->all_channels(), conv->is_half() ? 8 : 1);
         conv->input = add_copy(conv->input, input.shape, scratch_buffer(input, {1, Wish::OfConv}));

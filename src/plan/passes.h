@@ -5,6 +5,16 @@
 
 namespace octavo::plan {
 
+/// Of one program. It bounds the registers and the compile time of a kernel.
+constexpr int kMaxLines = 400;
+/// Of a Conv's input and result.
+constexpr int kChannelAxis = 1;
+/// Passes follow no longer a chain of views, Reshapes and Concats.
+constexpr int kLongestMoves = 64;
+
+/// The values of an expression as [1, channels], if it depends on the channel alone.
+std::optional<Tensor> by_channel(const ir::Graph& graph, const ir::Expr& root, const Dim& channels);
+
 /// Gives a strided 8-bit or FP16 Conv with very few channels, such as a network's stem, an input whose pixels each hold
 /// a whole stride's block. The sums are the same. Other FP16 inputs are filled up to whole pieces of 16 bytes.
 void fold_narrow_inputs(ir::Graph& graph);

@@ -105,6 +105,9 @@ Plan make_plan(ir::Graph graph, const Options& options) {
   for (const ir::ValueId id : lay_out(plan, /*reads_planes=*/!options.fold_narrow_inputs))
     plan.steps.push_back(make_step(plan, id));
   mark_setup(plan);
+  for (int i = 0; i < count_of(plan.steps); ++i) {
+    for (const int read : plan.steps[i].buffers_read()) plan.buffers[read].last_reader = i;
+  }
   if (options.runs_side_by_side) mark_overlaps(plan);
 
   // Weights that were folded or repacked on the way are not needed again.

@@ -15,6 +15,7 @@ struct Buffer {
   Dim elements;
   int index = 0;  ///< which input or output
   Tensor constant = {};
+  int last_reader = -1;  ///< a step
 };
 
 /// Where elements lie in a buffer: offset + sum of strides[axis] * index[axis].
@@ -96,6 +97,8 @@ struct Plan {
   std::map<ir::ValueId, Placement> placements;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  /// The buffer that holds a constant with another axis innermost.
+  std::map<std::pair<ir::ValueId, int>, int> turned_constants = {};
 };
 
 struct Options {

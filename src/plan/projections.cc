@@ -15,8 +15,7 @@ ValueId stored_source(const ir::Graph& graph, ValueId id) {
 bool is_projection(const Value& value) {
   const auto* conv = value.as<ir::Conv>();
   return conv != nullptr && value.dtype == DType::Float32 && !value.needs_fp32 && conv->groups == 1 &&
-         !conv->is_depthwise && conv->taps(0) * conv->taps(1) == 1 && conv->stride == std::array{1, 1} &&
-         !conv->is_padded();
+         !conv->is_depthwise && conv->is_pointwise();
 }
 
 void merge(ir::Graph& graph, const std::map<ValueId, ScaleAndBias>& members) {

@@ -65,6 +65,9 @@ void share_duplicates(ir::Graph& graph) {
   std::unordered_map<ValueId, ValueId> originals;
   for (const ValueId id : graph.schedule(graph.outputs)) {
     Value& value = graph[id];
+    if (auto* concat = std::get_if<ir::Concat>(&value.primitive)) {
+      for (ValueId& part : concat->parts) part = originals.contains(part) ? originals.at(part) : part;
+    }
     for (const ValueId operand : value.operands()) {
       if (originals.contains(operand)) value.redirect(operand, originals.at(operand));
     }

@@ -109,11 +109,14 @@ class StepBuilder {
     for (int axis = 0; constant != nullptr && axis < source.rank(); ++axis) {
       const Placement& placed = plan_.placements.at(load->slot);
       if (!to_affine(load[axis]).steps.contains(innermost_) || placed.strides[axis] == 1) continue;
+      const auto [buffer, is_new] = plan_.turned_constants.try_emplace({load->slot, axis}, count_of(plan_.buffers));
       std::vector<int> order = first_axes(source.rank());
       std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-      plan_.buffers.push_back(
-          {Buffer::Kind::Constant, source.dtype, product(source.shape), 0, transposed(constant->tensor, order)});
-      return {count_of(plan_.buffers) - 1, 0, dense_strides(source.shape, axis, source.shape[axis])};
+      if (is_new) {
+        plan_.buffers.push_back(
+            {Buffer::Kind::Constant, source.dtype, product(source.shape), 0, transposed(constant->tensor, order)});
+      }
+      return {buffer->second, 0, dense_strides(source.shape, axis, source.shape[axis])};
     }
     return plan_.placements.at(load->slot);
   }

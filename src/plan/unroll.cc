@@ -9,7 +9,6 @@ using ir::Value;
 using ir::ValueId;
 
 constexpr int64_t kLongestWindow = 20;
-constexpr std::size_t kMaxLines = 400;
 
 bool is_short_reduction(const Value& value) {
   if (!value.reduces_by(Op::Add) && !value.reduces_by(Op::Max)) return false;
@@ -27,8 +26,7 @@ Expr unrolled(const Value& value, ir::Index index) {
     const Expr term = substitute(reduce.term, index);
     total = total ? apply(reduce.combine, {total, term}) : term;
   } while (next_index(position, samples(reduce.window)));
-  return rewrite(substitute(value.body, index),
-                 [&](const Expr& node) { return node->op == Op::Accumulator ? total : Expr(); });
+  return with_accumulator(substitute(value.body, index), total);
 }
 
 }  // namespace

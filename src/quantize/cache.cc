@@ -40,6 +40,17 @@ Ranges to_ranges(const Json& entry) {
   return ranges;
 }
 
+// Reads what reports and exports will, so that a fault shows here and not after the build.
+void check_accuracy(const Json& accuracy) {
+  for (const char* key : {"error", "max_error", "samples"}) accuracy.at(key).get<double>();
+  accuracy.value("error_before_moving", 0.0);
+  for (const Json& tensor : accuracy.at("tensors")) {
+    tensor.at("name").get<std::string>();
+    tensor.at("error").get<double>();
+  }
+  for (const Json& form : accuracy.value("tensorrt", Json::object())) form.at("layers").get<std::vector<std::string>>();
+}
+
 Cache from_json(const Json& json) {
   if (!json.is_object() || json.value("format", "") != kFormat) fail("this is not an octavo calibration cache");
   if (const int version = json.at("version"); version != kCacheVersion) {
@@ -56,8 +67,14 @@ Cache from_json(const Json& json) {
               json.at("moved_to_float").get<FloatLayers>(),
               json.at("accuracy")};
   if (cache.samples < 1) fail("the cache has no samples; calibrate again");
-  for (const auto& [name, input] : json.at("input_ranges").items())
-    cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
+  if (!cache.accuracy.is_null()) check_accuracy(cache.accuracy);
+  for (const auto& [name, input] : json.at("input_ranges").items()) {
+    const InputSummary& summary =
+        cache.inputs[name] = {input.at("shape").get<Shape>(), input.at("min"), input.at("max")};
+    element_count(summary.shape);
+    if (summary.lowest > summary.highest)
+      fail("the range of the input '{}' ends before it starts; calibrate again", name);
+  }
   for (const Json& entry : json.at("tensors")) {
     if (!cache.ranges.emplace(Site{entry.at("name"), entry.at("axis")}, to_ranges(entry)).second) {
       fail("it lists {} twice; remove one or calibrate again", to_text(entry.at("name")));

@@ -1,17 +1,26 @@
 #pragma once
 
-#include "quantize/observer.h"
+#include "quantize/probes.h"
 
 namespace octavo::quantize {
 
-struct Calibrated {
-  Cache cache;  ///< with the samples' number, the inputs and the ranges
-  std::vector<Run> kept;
+/// Runs a float model over samples. Their order and batching change nothing.
+class Calibrator {
+ public:
+  /// The model must outlive this.
+  Calibrator(const onnx::ModelProto& model, std::shared_ptr<plan::Backend> backend, Statistic statistic)
+      : model_(model), backend_(std::move(backend)), statistic_(statistic) {}
+
+  Observations observe(const SampleSource& source);
+
+ private:
+  const onnx::ModelProto& model_;
+  std::shared_ptr<plan::Backend> backend_;
+  Statistic statistic_;
+  std::optional<ProbedModel> probed_;  // made for the first samples
 };
 
-/// Runs the float model over the samples once. Their order and batching change nothing.
-Calibrated calibrate(const onnx::ModelProto& model, const SampleSource& source,
-                     const std::shared_ptr<plan::Backend>& backend, Statistic statistic,
-                     const RangeMethod& method = {});
+/// A cache with the samples' number, the inputs and the ranges. `source` names the samples.
+Cache ranges_from(const Observations& observations, const RangeMethod& method, const std::string& source);
 
 }  // namespace octavo::quantize

@@ -50,8 +50,7 @@ Json try_tensorrt_forms(const onnx::ModelProto& model, const Cache& cache, const
                          [&](const Site& input, std::size_t) { return exported.scales.at(input.tensor); });
   const std::map<Site, Steps> steps = choose_steps(scheme, cache.ranges, cache.samples);
   // A model that came with zero points of its own may have no signed form, and then the export says so.
-  const auto is_quantized = [](const onnx::NodeProto& node) { return node.op_type() == "DequantizeLinear"; };
-  if (std::ranges::any_of(model.graph().node(), is_quantized)) return forms;
+  if (model::is_quantized(model)) return forms;
   forms["signed"] = tried(engine::signed_form(std::move(ours.model)),
                           [&](const Site& input, std::size_t channel) { return steps.at(input).scales[channel]; });
   return forms;

@@ -59,12 +59,14 @@ Quantized finish(onnx::ModelProto model, const Scheme& scheme, std::map<Site, St
     float& scale = quantized.scales[site.tensor];
     for (const Source& source : tensor.channels) scale = std::max(scale, scale_of(source));
   }
+  std::map<std::string, std::array<float, 2>> ranges;
   for (const WeightedLayer& layer : scheme.layers) {
     const Steps& of_input = steps.at(layer.input);
     const float step = std::ranges::max(of_input.scales),
                 below = of_input.dtype == DType::Int8 ? 128 : static_cast<float>(of_input.zero_point);
-    quantized.summary["ranges"][layer.input.tensor] = {0 - below * step, (255 - below) * step};
+    ranges[layer.input.tensor] = {0 - below * step, (255 - below) * step};
   }
+  quantized.summary["ranges"] = ranges;
   write_qdq(*quantized.model.mutable_graph(), scheme, std::move(steps));
   return quantized;
 }

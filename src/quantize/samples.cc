@@ -120,11 +120,14 @@ void KeptSamples::offer(const Sample& sample) {
   const std::string hash = digest(facts);
   if ((lowest_dropped_ && hash >= *lowest_dropped_) || !by_hash_.emplace(hash, sample).second) return;
   bytes_ += bytes_in(sample);
-  while (by_hash_.size() > kMostKept || (bytes_ > kMostKeptBytes && by_hash_.size() > 1)) {
-    const auto highest = by_hash_.extract(std::prev(by_hash_.end()));
-    bytes_ -= bytes_in(highest.mapped());
-    lowest_dropped_ = highest.key();
-  }
+  while (by_hash_.size() > kMostKept || (bytes_ > kMostKeptBytes && by_hash_.size() > 1))
+    drop_from(by_hash_.rbegin()->first);
+}
+
+void KeptSamples::drop_from(const std::string& hash) {
+  lowest_dropped_ = std::min(lowest_dropped_.value_or(hash), hash);
+  for (auto entry = by_hash_.lower_bound(*lowest_dropped_); entry != by_hash_.end(); entry = by_hash_.erase(entry))
+    bytes_ -= bytes_in(entry->second);
 }
 
 std::vector<Run> KeptSamples::runs(const std::vector<TensorInfo>& inputs) const {

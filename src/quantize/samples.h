@@ -63,7 +63,12 @@ class Batcher {
 class KeptSamples {
  public:
   void offer(const Sample& sample);
+  /// Keeps none whose hash is this or higher, now or later.
+  void drop_from(const std::string& hash);
   std::vector<Run> runs(const std::vector<TensorInfo>& inputs) const;
+
+  const std::map<std::string, Sample>& by_hash() const { return by_hash_; }
+  const std::optional<std::string>& lowest_dropped() const { return lowest_dropped_; }
 
  private:
   std::map<std::string, Sample> by_hash_;

@@ -59,6 +59,8 @@ class SchemeFinder {
  private:
   // The depth of a tensor is the most products on a path to it from an input.
   static constexpr int kStatic = -1;
+  // No pattern is traced further back than this many nodes, so that time and stack stay in line with the model.
+  static constexpr int kLongestWalk = 256;
 
   int depth_of(const std::string& name) const { return depth_.contains(name) ? depth_.at(name) : kStatic; }
   const ir::Value& value(const std::string& name) const { return lowered_.graph[lowered_.tensors.at(name)]; }
@@ -94,7 +96,7 @@ class SchemeFinder {
       if (!decides && std::ranges::none_of(node.output(), [&](const auto& name) { return decisive.contains(name); }))
         continue;
       if (in_int8_.contains(i)) {
-        const Site& input = std::ranges::find(scheme_.layers, i, &WeightedLayer::node)->input;
+        const Site& input = std::ranges::lower_bound(scheme_.layers, i, {}, &WeightedLayer::node)->input;
         for (const Source& source : scheme_.carried.at(input).channels)
           scheme_.carried.at(source.site).is_decisive = true;
       } else {
@@ -109,12 +111,14 @@ class SchemeFinder {
   void find_small_head(const NodeProto& sigmoid) {
     constexpr int64_t kMostOneIn = 200;
     std::set<std::string> layers;
-    int64_t work = 0;
+    int64_t work = 0, walked = 0;
     for (std::vector<std::string> waiting = {sigmoid.input(0)}; !waiting.empty();) {
       const std::string name = std::move(waiting.back());
       waiting.pop_back();
       const NodeProto* node = producer(name);
-      if (node == nullptr || readers_[name] > 1 || is_one_of(*node, {"Conv", "ConvTranspose"})) continue;
+      if (node == nullptr || readers_[name] > 1 || is_one_of(*node, {"Conv", "ConvTranspose"}) ||
+          ++walked > kLongestWalk)
+        continue;
       if (is_product(*node) && layers.insert(name).second) work += work_[name];
       std::ranges::move(model::values_read_by(*node), std::back_inserter(waiting));
     }
@@ -133,7 +137,9 @@ class SchemeFinder {
     const NodeProto& node = graph_.node(number);
     if (depth_of(node.input(0)) == kStatic) return "it does not depend on the inputs";
     const ir::Value& input = value(node.input(0));
-    const std::optional<Tensor> weights = ir::constant_value(lowered_.graph, lowered_.tensors.at(node.input(1)));
+    const std::optional<Tensor> weights = depth_of(node.input(1)) == kStatic
+                                              ? ir::constant_value(lowered_.graph, lowered_.tensors.at(node.input(1)))
+                                              : std::nullopt;
     if (!weights) return "it multiplies two computed tensors";
     if (weights->dtype() != DType::Float32) return "it is not float32";
     if (const NodeProto* source = producer(node.input(1));
@@ -185,7 +191,9 @@ class SchemeFinder {
   // What an INT8 layer hands to a global pool would otherwise pass through memory as floats.
   void add_pooled(const std::string& name) {
     const NodeProto* source = producer(name);
-    while (source != nullptr && is_one_of(*source, {"Relu", "Clip", "Add", "Mul", "HardSwish", "BatchNormalization"})) {
+    for (int walked = 0; walked < kLongestWalk && source != nullptr &&
+                         is_one_of(*source, {"Relu", "Clip", "Add", "Mul", "HardSwish", "BatchNormalization"});
+         ++walked) {
       const bool takes_second = source->op_type() == "Add" && depth_of(source->input(1)) > depth_of(source->input(0));
       source = producer(source->input(takes_second ? 1 : 0));
     }
@@ -240,14 +248,14 @@ class SchemeFinder {
   }
 
   // Makes the tensor available in 8 bits, or says why it cannot be.
-  std::string carry(const Site& site) {
+  std::string carry(const Site& site, int depth = 0) {
     if (scheme_.carried.contains(site)) return {};
     const ir::Value& tensor = value(site.tensor);
     const NodeProto* node = producer(site.tensor);
     Carried carried{tensor.rank(), {}};
     for (int axis = 1; axis < tensor.rank(); ++axis)
       carried.positions *= axis == site.axis ? 1 : tensor.shape[axis].sample();
-    if (node == nullptr || !is_mover(*node, site)) {
+    if (node == nullptr || depth == kLongestWalk || !is_mover(*node, site)) {
       if (std::string reason = objection_ ? objection_(site) : ""; !reason.empty()) return reason;
       for (int64_t channel = 0; channel < tensor.shape[site.axis].sample(); ++channel)
         carried.channels.push_back({site, channel});
@@ -257,7 +265,7 @@ class SchemeFinder {
 
     std::vector<Source> moved;
     for (int i = 0; i < model::moved_inputs(*node); ++i) {
-      if (std::string reason = carry({node->input(i), site.axis}); !reason.empty()) return reason;
+      if (std::string reason = carry({node->input(i), site.axis}, depth + 1); !reason.empty()) return reason;
       std::ranges::copy(scheme_.carried.at({node->input(i), site.axis}).channels, std::back_inserter(moved));
     }
     carried.mover = producer_.at(site.tensor);

@@ -105,6 +105,8 @@ double threshold(tally::Extremes extremes, const tally::Count* counts, const Ran
 }  // namespace
 
 void Statistics::merge(Statistics other, tally::Count copies) {
+  if (!extremes.empty() && extremes.size() != other.extremes.size())
+    fail("its number of channels differs between samples; calibrate on samples of one size");
   extremes.resize(other.extremes.size());
   counts.resize(other.counts.size());
   for (std::size_t channel = 0; channel < extremes.size(); ++channel) {

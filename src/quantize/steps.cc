@@ -29,7 +29,9 @@ double least_step(const Ranges& ranges, std::size_t channel, int zero) {
 std::vector<std::vector<Site>> zero_point_groups(const Scheme& scheme) {
   std::map<Site, Site> parent;
   const auto leader = [&](Site site) {
-    while (parent.contains(site)) site = parent.at(site);
+    for (; parent.contains(site); site = parent.at(site)) {
+      if (Site& above = parent.at(site); parent.contains(above)) above = parent.at(above);
+    }
     return site;
   };
   for (const auto& [site, tensor] : scheme.carried) {

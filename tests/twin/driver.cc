@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -24,6 +26,12 @@ namespace {
 
 constexpr Status kInvalid = 1, kBadImage = 200, kNoContext = 201, kForeignHandle = 400;
 constexpr int kMostSharedBytes = 227 << 10;
+
+// Tests set these to pose as an old driver or a full GPU.
+int setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoi(value) : otherwise;
+}
 
 struct Module {
   void* library;
@@ -106,7 +114,7 @@ extern "C" {
 OCTAVO_DRIVER_FUNCTIONS(TWIN_DECLARE)
 
 Status cuInit(unsigned) { return 0; }
-Status cuDriverGetVersion(int* version) { return give(version, 13000); }
+Status cuDriverGetVersion(int* version) { return give(version, setting("TWIN_CUDA_VERSION", 13000)); }
 Status cuGetErrorString(Status status, const char** text) {
   return give(text, status == kNoContext ? "no context" : "refused by the twin");
 }
@@ -136,6 +144,7 @@ Status cuCtxPopCurrent_v2(Handle* context) {
 
 Status cuMemAlloc_v2(void** address, std::size_t bytes) {
   if (contexts.empty()) return kNoContext;
+  if (bytes > static_cast<std::size_t>(setting("TWIN_LARGEST_ALLOCATION", INT_MAX))) return octavo::cuda::kOutOfMemory;
   const std::scoped_lock lock(allocations_mutex);
   allocations[reinterpret_cast<std::uintptr_t>(*address = twin::allocate_guarded(bytes, 16))] = {bytes,
                                                                                                  contexts.back()};

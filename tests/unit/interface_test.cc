@@ -1,16 +1,10 @@
 // The public interface, on whichever device is the default; CTest runs it on the GPU's twin too.
 #include <gtest/gtest.h>
 
-#include "octavo/octavo.h"
+#include "stored.h"
 
 namespace octavo {
 namespace {
-
-std::filesystem::path stored(const char* name) { return std::filesystem::path(OCTAVO_STORED_FORMATS) / name; }
-
-std::vector<float> values(const Tensor& tensor) {
-  return {tensor.data<float>(), tensor.data<float>() + tensor.elements()};
-}
 
 TEST(Interface, BuildsFromACallback) {
   BuildOptions options;
@@ -23,6 +17,30 @@ TEST(Interface, BuildsFromACallback) {
   const Engine engine = build(stored("1.onnx"), options);
   EXPECT_NE(engine.report().find("\"samples\":6"), std::string::npos);
   EXPECT_EQ(engine.largest_output_shapes().begin()->second, (Shape{4, 5, 8, 4}));
+}
+
+TEST(Interface, ObservationsInPartsGiveTheEngineOfTheWhole) {
+  const Engine floats = build(stored("1.onnx"));
+  const auto batches = [&](unsigned first, unsigned end) -> Batches {
+    return [&, first, end](const std::vector<std::string>&) mutable {
+      const unsigned seed = first++;
+      return seed < end ? std::optional(random_inputs(floats, {{"x", {3, 3, 8, 8}}}, {{"", {-1, seed}}}, seed))
+                        : std::nullopt;
+    };
+  };
+  BuildOptions whole;
+  whole.precision = Precision::INT8;
+  BuildOptions in_parts = whole;
+  whole.calibration = batches(1, 5);
+  Observer observer(floats);
+  std::vector parts = {observer.observe(batches(1, 2)), observer.observe(batches(2, 5))};
+  in_parts.observations = [&, left = parts.size()]() mutable {
+    return left > 0 ? std::optional(parts[--left]) : std::nullopt;
+  };
+  const BuildOptions damaged = in_parts;
+  EXPECT_TRUE(build(stored("1.onnx"), in_parts).serialize() == build(stored("1.onnx"), whole).serialize());
+  parts[0].pop_back();
+  EXPECT_THROW(build(stored("1.onnx"), damaged), Error);
 }
 
 TEST(Interface, AContextTakesNewBuffersOnEachCall) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "quantize/samples.h"
-#include "quantize/statistics.h"
+#include "quantize/observations.h"
 
 namespace octavo::quantize {
 
@@ -20,15 +19,17 @@ struct Probe {
 };
 
 /// The float model with statistics as its only outputs. They stay on the device, and each run adds to them.
-class Observer {
+class ProbedModel {
  public:
-  Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
-           const std::shared_ptr<plan::Backend>& backend);
+  ProbedModel(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
+              const std::shared_ptr<plan::Backend>& backend);
 
   /// `copies` says how often each sample is repeated in the batch, so that it still counts once.
   void observe(const Tensors& inputs, int64_t copies = 1);
 
-  std::map<Site, Ranges> ranges(const RangeMethod& method) const;
+  /// What the runs since the last call or `forget` have gathered.
+  std::map<Site, Observations::OfSite> take();
+  void forget() { states_.clear(); }
 
  private:
   onnx::ModelProto with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes);

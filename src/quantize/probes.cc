@@ -1,4 +1,4 @@
-#include "quantize/observer.h"
+#include "quantize/probes.h"
 
 #include <bit>
 
@@ -41,13 +41,13 @@ std::vector<Probe> float_tensors(const onnx::ModelProto& model, const std::vecto
 
 }  // namespace
 
-Observer::Observer(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
-                   const std::shared_ptr<plan::Backend>& backend)
+ProbedModel::ProbedModel(const onnx::ModelProto& model, const std::vector<Shape>& sample_shapes, Statistic statistic,
+                         const std::shared_ptr<plan::Backend>& backend)
     : statistic_(statistic),
       engine_(engine::for_brief_use(with_probes(model, sample_shapes), backend)),
       context_(engine_.context()) {}
 
-onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
+onnx::ModelProto ProbedModel::with_probes(onnx::ModelProto model, const std::vector<Shape>& sample_shapes) {
   probes_ =
       statistic_ == Statistic::Magnitudes ? float_tensors(model, sample_shapes) : rounded_tensors(model, sample_shapes);
   onnx::GraphProto& graph = *model.mutable_graph();
@@ -71,7 +71,7 @@ onnx::ModelProto Observer::with_probes(onnx::ModelProto model, const std::vector
   return model;
 }
 
-void Observer::observe(const Tensors& inputs, int64_t copies) {
+void ProbedModel::observe(const Tensors& inputs, int64_t copies) {
   Tensors& state = states_[copies];
   for (const Probe& probe : std::span(probes_).subspan(state.size()))
     state[probe.output] = engine_.to_device(
@@ -85,7 +85,7 @@ void Observer::observe(const Tensors& inputs, int64_t copies) {
   }
 }
 
-Statistics Observer::download(const Tensor& state, bool with_counts) const {
+Statistics ProbedModel::download(const Tensor& state, bool with_counts) const {
   const int64_t channels = state.shape()[1];
   const Tensor words =
       engine_.to_host({DType::Int64, {with_counts ? state.elements() : channels}, state.data(), state.device()});
@@ -94,16 +94,15 @@ Statistics Observer::download(const Tensor& state, bool with_counts) const {
           {words.data<tally::Count>() + channels, words.data<tally::Count>() + words.elements()}};
 }
 
-std::map<Site, Ranges> Observer::ranges(const RangeMethod& method) const {
-  std::map<Site, Ranges> ranges;
+std::map<Site, Observations::OfSite> ProbedModel::take() {
+  std::map<Site, Observations::OfSite> sites;
   for (const Probe& probe : probes_) {
-    Statistics all;
-    for (const auto& [copies, state] : states_) all.merge(download(state.at(probe.output), true), copies);
-    ranges[probe.site] = choose_ranges(all, method.kind == RangeMethod::Kind::Auto && probe.is_decisive
-                                                ? RangeMethod{RangeMethod::Kind::MinMax}
-                                                : method);
+    Observations::OfSite& site = sites[probe.site] = {{}, probe.is_decisive};
+    for (auto& [copies, state] : states_)
+      site.statistics.merge(download(state.extract(probe.output).mapped(), true), copies);
   }
-  return ranges;
+  forget();
+  return sites;
 }
 
 }  // namespace octavo::quantize
