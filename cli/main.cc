@@ -16,7 +16,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   for (const auto add : {add_convert, add_run, add_bench, add_compare, add_inspect, add_export}) add(app);
   try {
-    app.parse(argc, argv);
+    parse(app, {argv + std::min(argc, 1), argv + argc});
   } catch (const CLI::ExtrasError& error) {
     log_line(fmt::format(
         "{}\nSee --help. For Polygraphy's flags, docs/migration.md says which octavo lacks, and what to do.",

@@ -32,6 +32,15 @@ std::optional<Shape> parse_sizes(std::string_view text) {
 
 }  // namespace
 
+void parse(CLI::App& app, std::vector<std::string> words) {
+  // CLI11 would take it for the name of a group of options, and loop forever.
+  if (const auto empty = std::ranges::find(words, ""); empty != words.end())
+    throw CLI::ValidationError(
+        fmt::format("argument {} is empty; is a shell variable unset?", empty - words.begin() + 1));
+  std::ranges::reverse(words);
+  app.parse(words);
+}
+
 void Common::add_output_flags(CLI::App& command) {
   command.add_flag("--json", json, "Print the result as JSON");
   command.add_flag("-q,--quiet,--silent", quiet, "Print only errors and what was asked for")

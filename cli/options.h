@@ -17,6 +17,9 @@ struct Common {
   LoadOptions load_options() const;
 };
 
+/// Parses the words of a command, and runs it.
+void parse(CLI::App& app, std::vector<std::string> words);
+
 /// Splits "name:value" at its last colon. Without one, the name is empty.
 std::pair<std::string, std::string> split_name(const std::string& word);
 

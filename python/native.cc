@@ -203,6 +203,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("replace_keeping_old", [](const std::filesystem::path& path, const nb::bytes& bytes) {
     return replace_keeping_old(path, {bytes.c_str(), bytes.size()});
   });
+  module.def("write_file", [](const std::filesystem::path& path, const nb::bytes& bytes) {
+    write_file(path, {bytes.c_str(), bytes.size()});
+  });
   module.def("version", &version);
   module.attr("DEFAULT_MAX_ERROR") = kDefaultMaxError;
   module.def(

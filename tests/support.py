@@ -11,6 +11,7 @@ import onnxruntime
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("OCTAVO_BUILD", ROOT / "build")).resolve()
+PROGRAM = BUILD / "bin" / "octavo"
 DATA = Path(os.environ.get("OCTAVO_DATA", ROOT.parent / "shared" / "data"))
 
 
@@ -58,7 +59,7 @@ def run_on(device, model, inputs, precision="fp32", **options):
     octavo.build(model, precision, device="cpu", **options).save(engine)
     np.savez(given, **inputs)
     command = [
-        BUILD / "bin" / "octavo",
+        PROGRAM,
         "run",
         engine,
         "--load-inputs",

@@ -1,6 +1,7 @@
 """Feeding calibration, and the cache that results."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 
 import graphs
 import octavo
-from support import assert_close, onnx_runtime, refusal
+from support import assert_close, cli, onnx_runtime, refusal
 
 SAMPLES = graphs.normal(10, 3, 32, 32)
 
@@ -144,6 +145,33 @@ def test_the_decoding_tail_stays_in_float(tmp_path):
     assert [layer["reason"] for layer in engine.report["layers"] if layer["precision"] != "int8"] == [
         "it is part of the decoding tail"
     ]
+
+
+def test_split_and_concat_move_bytes(tmp_path):
+    g = graphs.Graph()
+    left, right = g.Split(g.silu(g.conv(g.input("x", ["batch", 16, 8, 8]), 16, 32)), [16, 16], axis=1, outputs=2)
+    model = g.save(tmp_path / "m.onnx", g.conv(g.Concat(left, right, g.silu(g.conv(right, 16, 16)), axis=1), 48, 16))
+    engine = octavo.build(model, "int8", calibration=[graphs.normal(4, 16, 8, 8)], device="cpu")
+    engine.save(tmp_path / "e")
+    plan = cli("run", tmp_path / "e", "--device", "cpu", env={"OCTAVO_PRINT_PLAN": "1"}).stderr
+    assert engine.report["int8_share"] == 1
+    assert set(re.findall(r"(\w+) float32\[s0,", plan)) == {"x", "conv8"}
+
+
+@pytest.mark.parametrize("make", [graphs.detector, graphs.mobile, graphs.channels_first_attention])
+def test_int8_runs_at_each_corner_of_a_profile(make, tmp_path):
+    model = make(tmp_path / "m.onnx")
+    declared = octavo.build(model).inputs[0].shape
+    corners = [
+        [size or free for size, free in zip(declared, (batch, 0, side, side), strict=True)]
+        for batch, side in ((1, 16), (2, 32), (3, 48))
+    ]
+    engine = octavo.build(
+        model, "int8", calibration=[graphs.normal(*corners[1])], shapes={"x": corners}, max_error=None
+    )
+    engine.export_onnx(tmp_path / "q.onnx")
+    for x in ({"x": graphs.normal(*shape)} for shape in corners):
+        assert_close(engine.run(x), onnx_runtime(tmp_path / "q.onnx", x), 25)
 
 
 def test_a_tensor_that_was_always_zero_is_not_given_a_scale(tmp_path):

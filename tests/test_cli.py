@@ -231,7 +231,13 @@ def test_bad_engines(spoil, message, folder):
 
 @pytest.mark.parametrize(
     "arguments",
-    [(), ("convert", "m.onnx"), ("run", "m.onnx", "--device", "tpu"), ("run", "m.onnx", "--input-shapes", "x:[1,a]")],
+    [
+        (),
+        ("convert", "m.onnx"),
+        ("convert", "m.onnx", "", "-o", "e"),
+        ("run", "m.onnx", "--device", "tpu"),
+        ("run", "m.onnx", "--input-shapes", "x:[1,a]"),
+    ],
 )
 def test_wrong_usage_exits_with_2(arguments):
     assert "--help" in cli(*arguments, status=2).stderr
@@ -251,7 +257,10 @@ def test_ctrl_c_leaves_nothing(folder):
         "--load-inputs",
         *["x.npz"] * 20000,
     ]
-    with subprocess.Popen([BUILD / "bin" / "octavo", *arguments], stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background jobs inherit the signal as ignored.
+    with subprocess.Popen(
+        ["env", "--default-signal=INT", BUILD / "bin" / "octavo", *arguments], stderr=subprocess.PIPE, text=True
+    ) as process:
         while not process.stderr.readline().startswith("device:"):
             assert process.poll() is None
         time.sleep(0.05)

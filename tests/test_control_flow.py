@@ -70,6 +70,7 @@ def test_what_comes_before_a_selection_is_quantized(tmp_path):
     engine = octavo.build(model, "int8", calibration=RUNS[detecting])
     engine.export_onnx(tmp_path / "qdq.onnx")
     assert engine.report["int8_share"] == 1
+    assert 0 in [y.size for inputs in RUNS[detecting] for y in engine.run(inputs).values()]
     for inputs in RUNS[detecting]:
         assert_close(engine.run(inputs), onnx_runtime(tmp_path / "qdq.onnx", inputs), 40)
 

@@ -41,6 +41,23 @@ def test_an_engine_that_takes_pixels_gives_the_same_bits(recipe, channels_last, 
     assert_close(engine.run(pixels[2:3]), floats.run(octavo.load_photo(photos / "2.png", preprocess, shape)), np.inf)
 
 
+@pytest.mark.parametrize("precision", [(), ("--int8", "--images", ".")])
+def test_the_command_describes_an_engine_that_takes_pixels(precision, tmp_path):
+    Image.fromarray(np.arange(360, dtype=np.uint8).reshape(12, 10, 3)).save(tmp_path / "0.png")
+    cli(
+        "convert",
+        small_model(tmp_path / "m.onnx"),
+        *precision,
+        "--pixels",
+        "--preprocess",
+        "yolo",
+        "-o",
+        "e",
+        cwd=tmp_path,
+    )
+    assert "x uint8 [?,12,10,3]" in cli("inspect", tmp_path / "e").stdout
+
+
 def test_pixels_need_a_recipe_and_an_image(tmp_path):
     output = ("-o", tmp_path / "m.engine", "--pixels")
     assert "--preprocess" in refusal("convert", small_model(tmp_path / "m.onnx"), *output)

@@ -251,6 +251,21 @@ def test_an_exporters_wrong_model_is_caught(model, monkeypatch):
     assert_same(ours(x), module(x))
 
 
+def test_a_bias_that_the_exporters_optimizer_spoils_is_exported_again(model, monkeypatch):
+    export = torch.onnx.export
+
+    def spoiling(*args, **options):
+        result = export(*args, **options)
+        for node in result.model.graph:
+            if node.op_type == "Conv" and options["optimize"]:
+                node.replace_input_with(2, node.inputs[1])
+        return result
+
+    monkeypatch.setattr(torch.onnx, "export", spoiling)
+    module, x = ready(nn.Conv2d, 8, 8, 3, 1, 0, 1, 2), random(1, 8, 6, 6)
+    assert_same(octavo.torch.compile(module, x, require_full_compilation=True)(x), module(x))
+
+
 def test_the_backend_follows_weights_and_sizes():
     first, second = ready(small_cnn), small_cnn().eval().to(DEVICE)
     with torch.no_grad(), torch.profiler.profile() as profile:

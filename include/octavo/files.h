@@ -10,7 +10,10 @@
 
 namespace octavo {
 
-/// Replaces the file whole or not at all. A different one is first saved as NAME.old or NAME.oldN, which is returned.
+/// Replaces the file whole, or leaves it as it was.
+OCTAVO_API void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// The same, but a different file is first saved as NAME.old or NAME.oldN, which is returned.
 OCTAVO_API std::optional<std::filesystem::path> replace_keeping_old(const std::filesystem::path& path,
                                                                     std::string_view bytes);
 

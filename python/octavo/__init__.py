@@ -1,7 +1,7 @@
 """Compiles ONNX models to FP32, FP16 and INT8 engines, and runs them on an NVIDIA GPU or the CPU."""
 
 from . import _native
-from ._build import build, compare
+from ._build import Observer, build, compare
 from ._engine import Context, Engine, TensorInfo, deserialize, load
 from ._files import Cache, inspect, read_cache
 from ._native import Error
@@ -14,6 +14,7 @@ __all__ = [
     "Context",
     "Engine",
     "Error",
+    "Observer",
     "Preprocess",
     "TensorInfo",
     "build",

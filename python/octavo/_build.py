@@ -1,9 +1,11 @@
 """Building engines, and comparing them."""
 
 import enum
+import functools
 import itertools
 import json
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -69,11 +71,25 @@ def as_list(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+class Observer:
+    """Does the long part of calibration for a share of the samples, on the device of the model's FP32 engine."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._native = _native.Observer(engine._native)
+        self._turn = threading.Lock()
+
+    def observe(self, batches: Iterable[Any]) -> bytes:
+        """Gives one of the `observations` that `build` takes. Only this release reads them."""
+        with self._turn:
+            return self._native.observe(_batch_reader(batches))
+
+
 def build(
     model: Path,
     precision: str = "fp32",
     *,
     calibration: Samples | None = None,
+    observations: Iterable[bytes] | None = None,
     preprocess: str | _photos.Preprocess | None = None,
     method: str | None = None,
     percentile: float | None = None,
@@ -98,11 +114,14 @@ def build(
     "percentile" or "mse". `cache` is written if there is data, and read if there is none. `shapes` maps inputs to
     (smallest, usual, largest); without it a dynamic dimension takes any size. Layers move to float until the error
     is within `max_error`; None skips that. `keep_float` names layers, with wildcards, that stay in float.
+    `observations`, from an `Observer`, stand in for `calibration`.
     """
     options = with_device(_native.BuildOptions(), device, threads)
     options.log = log or options.log
     options.precision = _chosen("precision", _native.Precision, precision)
     reader = _set_samples(options, calibration, preprocess, max_samples)
+    if observations is not None:
+        options.set_observations(functools.partial(next, iter(observations), None))
     if method is not None or percentile is not None:
         options.set_method(method or "percentile", percentile)
     options.cache, options.cache_use = cache or "", _chosen("cache_use", _native.CacheUse, cache_use)

@@ -46,6 +46,14 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
+void check_writable(const fs::path& path) {
+  if (is_stream(path)) return;
+  const fs::path target = resolved(path);
+  std::error_code ignored;
+  if (fs::is_directory(target, ignored)) fail_to("write", path, EISDIR);
+  if (access((target.parent_path() / ".").c_str(), W_OK) != 0) fail_to("write", path);
+}
+
 bool write_all(const File& file, std::string_view bytes) {
   return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0;
 }
@@ -83,14 +91,6 @@ std::string read_file(const fs::path& path, std::uint64_t offset, std::uint64_t 
     fail_to("read", path);
   }
   return bytes;
-}
-
-void check_writable(const fs::path& path) {
-  if (is_stream(path)) return;
-  const fs::path target = resolved(path);
-  std::error_code ignored;
-  if (fs::is_directory(target, ignored)) fail_to("write", path, EISDIR);
-  if (access((target.parent_path() / ".").c_str(), W_OK) != 0) fail_to("write", path);
 }
 
 void write_file(const fs::path& path, std::string_view bytes) {

@@ -17,12 +17,6 @@ constexpr std::uint64_t kToTheEnd = ~std::uint64_t{0};
 /// Up to `limit` bytes from `offset` on.
 std::string read_file(const fs::path& path, std::uint64_t offset = 0, std::uint64_t limit = kToTheEnd);
 
-/// Replaces the file whole, or leaves it as it was.
-void write_file(const fs::path& path, std::string_view bytes);
-
-/// Fails now if `write_file` would fail for want of a folder or permission.
-void check_writable(const fs::path& path);
-
 /// Whether `relative`, taken from the folder of `peer` with links followed, stays under that folder, or under the one
 /// that `peer` itself links into, as in the caches of model hubs.
 bool lies_beside(const fs::path& relative, const fs::path& peer);

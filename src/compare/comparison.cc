@@ -49,7 +49,6 @@ Comparison::Comparison(const EngineFile& reference, const EngineFile& candidate,
       reference_(engine_for(reference.model, reference, backend_)),
       candidate_(engine_for(candidate.model, candidate, backend_)),
       judge_(reference.model),
-      shares_names_(judge_.applies_to(candidate.model)),
       blank_meters_(judge_.meters()) {
   if (reference_.inputs().size() != candidate_.inputs().size() ||
       reference_.outputs().size() != candidate_.outputs().size()) {
@@ -58,7 +57,8 @@ Comparison::Comparison(const EngineFile& reference, const EngineFile& candidate,
          candidate_.outputs().size());
   }
   const bool has_discrete_output = !std::ranges::all_of(reference_.outputs(), is_float, &TensorInfo::dtype);
-  judges_inside_ = shares_names_ && !blank_meters_.empty() && (judge_.has_choices() || has_discrete_output);
+  judges_inside_ =
+      judge_.applies_to(candidate.model) && !blank_meters_.empty() && (judge_.has_choices() || has_discrete_output);
   if (!judges_inside_) {
     Judge::Meters of_outputs;
     for (const TensorInfo& info : reference_.outputs()) {

@@ -34,7 +34,7 @@ class Comparison {
   std::shared_ptr<plan::Backend> backend_;
   Engine reference_, candidate_;
   quantize::Judge judge_;
-  bool shares_names_, judges_inside_;
+  bool judges_inside_;
   quantize::Judge::Meters blank_meters_, meters_;
 
   std::optional<LayerProbes> probes_;

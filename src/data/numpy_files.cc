@@ -33,23 +33,25 @@ ArrayHeader parse_header(std::string_view start) {
   std::copy_n(start.data() + 8, length_bytes, reinterpret_cast<char*>(&length));
   if (length > kMaxHeaderBytes) fail("its header is damaged; save it again");
   const std::string text(start.substr(8 + length_bytes, length));
-  const auto field = [&](const char* pattern) {
+  const auto field = [&](const std::regex& pattern) {
     std::smatch match;
-    if (!std::regex_search(text, match, std::regex(pattern)))
+    if (!std::regex_search(text, match, pattern))
       fail("it is not a plain array, or its header is damaged; save it again");
     return match.str(1);
   };
 
-  const std::string type = field(R"('descr':\s*'([<>|=][^']*)')");
+  static const std::regex kType(R"('descr':\s*'([<>|=][^']*)')"), kOrder(R"('fortran_order':\s*(\w+))"),
+      kSizes(R"('shape':\s*\(([\d, L]*)\))");
+  const std::string type = field(kType);
   const auto* const code = std::ranges::find(kCodes, type.substr(1));
   if (code == kCodes.end())
     fail("its type '{}' is not supported; save it as float32, float64, int8, uint8, int32, int64 or bool", type);
   ArrayHeader header{static_cast<DType>(code - kCodes.begin()),
                      {},
                      type[0] == '>',
-                     field(R"('fortran_order':\s*(\w+))") == "True",
+                     field(kOrder) == "True",
                      8 + length_bytes + length};
-  const std::string sizes = field(R"('shape':\s*\(([\d, L]*)\))");
+  const std::string sizes = field(kSizes);
   for (std::size_t at = sizes.find_first_not_of(", L"); at != std::string::npos;
        at = sizes.find_first_not_of(", L", at)) {
     const auto [end, error] = std::from_chars(&sizes[at], sizes.data() + sizes.size(), header.shape.emplace_back());

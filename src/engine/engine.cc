@@ -6,6 +6,7 @@
 #include "engine/control_flow.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
+#include "model/normalise.h"
 
 namespace octavo {
 namespace {
@@ -226,7 +227,11 @@ void Engine::save(const fs::path& path) const { write_file(path, serialize()); }
 
 Engine deserialize(std::string_view bytes, const LoadOptions& options) {
   engine::EngineFile file = engine::parse(bytes);
-  if (options.recompile) std::erase_if(file.kernels, [](const auto& kernel) { return !cuda::is_choice(kernel.first); });
+  // Such an engine may be a stranger's. The check has ONNX set up its tables, which takes longer than most loads.
+  if (options.recompile) {
+    std::erase_if(file.kernels, [](const auto& kernel) { return !cuda::is_choice(kernel.first); });
+    model::check_normalised(file.model, lower::is_supported);
+  }
   const Device device = engine::choose_device(options, &file);
   auto backend = engine::make_backend(device, options.threads, file.kernels);
   engine::log_device(options, *backend);

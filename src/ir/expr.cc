@@ -1,6 +1,7 @@
 #include "ir/expr.h"
 
 #include <array>
+#include <memory_resource>
 #include <tuple>
 #include <unordered_map>
 
@@ -8,6 +9,15 @@
 
 namespace octavo::ir {
 namespace {
+
+// For the tables of one walk. Planning makes so many that the heap would take half of its time.
+class ShortLived : public std::pmr::monotonic_buffer_resource {
+ public:
+  ShortLived() : monotonic_buffer_resource(bytes_, sizeof bytes_) {}
+
+ private:
+  std::byte bytes_[4096];
+};
 
 template <auto kFunction>
 struct OnScalars;
@@ -179,7 +189,8 @@ Expr require(const Expr& condition, const Expr& value, const std::string& messag
 }
 
 Expr rewrite(const Expr& root, const std::function<Expr(const Expr&)>& replace) {
-  std::unordered_map<const void*, Expr> done;
+  ShortLived memory;
+  std::pmr::unordered_map<const void*, Expr> done(&memory);
   for_each_node(root, [&](const Expr& node) {
     std::vector<Expr> arguments;
     for (const Expr& argument : node.arguments()) arguments.push_back(done.at(argument.identity()));
@@ -196,9 +207,10 @@ Expr rewrite(const Expr& root, const std::function<Expr(const Expr&)>& replace) 
 }
 
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visitor) {
-  std::unordered_set<const void*> seen;
+  ShortLived memory;
+  std::pmr::unordered_set<const void*> seen(&memory);
   const auto walk = [&](const auto& self, const Expr& node) -> void {
-    if (!seen.insert(node.identity()).second) return;
+    if (node.is_shared() && !seen.insert(node.identity()).second) return;
     for (const Expr& argument : node.arguments()) self(self, argument);
     visitor(node);
   };
@@ -249,14 +261,17 @@ Affine to_affine(const Expr& expression) {
 }
 
 Program::Program(const Expr& root) {
-  using Key = std::tuple<Op, DType, int, std::uint64_t, std::uint64_t, std::vector<int>>;
-  std::map<Key, int> numbered;
-  std::unordered_map<const void*, int> line_of;
+  using Key = std::tuple<Op, DType, int, std::uint64_t, std::uint64_t, std::pmr::vector<int>>;
+  ShortLived memory;
+  std::pmr::map<Key, int> numbered(&memory);
+  std::pmr::unordered_map<const void*, int> line_of(&memory);
   for_each_node(root, [&](const Expr& node) {
     Line line{*node, {}};
     for (const Expr& argument : node.arguments()) line.arguments.push_back(line_of.at(argument.identity()));
-    const Key key{line.op, line.type, line.slot, line.literal.bits, line.size.hash(), line.arguments};
-    const auto [entry, fresh] = numbered.try_emplace(key, count_of(lines));
+    Key key{line.op,          line.type,
+            line.slot,        line.literal.bits,
+            line.size.hash(), std::pmr::vector<int>(line.arguments.begin(), line.arguments.end(), &memory)};
+    const auto [entry, fresh] = numbered.try_emplace(std::move(key), count_of(lines));
     if (fresh) lines.push_back(std::move(line));
     line_of.emplace(node.identity(), entry->second);
   });

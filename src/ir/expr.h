@@ -77,6 +77,8 @@ class Expr {
   const Expr& operator[](int argument) const { return node_->arguments[argument]; }
   /// Equal for copies of one expression.
   const void* identity() const { return node_.get(); }
+  /// If not, a walk can reach it by one path only.
+  bool is_shared() const { return node_.use_count() > 1; }
   bool is_untyped() const { return node_->untyped; }
 
   /// The value of a literal.

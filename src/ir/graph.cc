@@ -41,6 +41,7 @@ std::vector<ValueId> Value::operands() const {
   if (const auto* concat = as<Concat>()) ids = concat->parts;
   if (const auto* routine = as<Routine>()) ids = routine->inputs;
   for (const Expr& load : loads()) ids.push_back(load->slot);
+  if (ids.size() < 2) return ids;
   std::unordered_set<ValueId> seen;
   std::erase_if(ids, [&](ValueId id) { return !seen.insert(id).second; });
   return ids;

@@ -135,6 +135,18 @@ std::vector<std::string> expanded_operators() {
   return names;
 }
 
+void check_normalised(onnx::ModelProto& model, const IsSupported& is_supported) {
+  check_opset(model);
+  check_size(model);
+  make_names_unique(*model.mutable_graph());
+  sort_nodes(*model.mutable_graph());
+  for_each_node(model, [&](const onnx::NodeProto& node) {
+    if (opset_of(model) < kOldestOpset || !is_known(node, is_supported))
+      fail("{} cannot be in an engine", describe(node));
+  });
+  check_nodes(model);
+}
+
 onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_supported) {
   if (model.graph().output().empty()) fail("the model has no outputs");
   check_opset(model);

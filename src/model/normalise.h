@@ -25,4 +25,7 @@ onnx::ModelProto normalise(onnx::ModelProto model, const IsSupported& is_support
 /// Those that `normalise` replaces with others.
 std::vector<std::string> expanded_operators();
 
+/// Refuses a model that claims to be normalised, if lowering could not rely on that.
+void check_normalised(onnx::ModelProto& model, const IsSupported& is_supported);
+
 }  // namespace octavo::model

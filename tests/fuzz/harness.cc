@@ -5,12 +5,16 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "engine/file.h"
+#include "engine/inputs.h"
+#include "lower/lower.h"
 
 namespace octavo::fuzz {
 namespace {
 
 // A valid model may ask for gigabytes, and hours of work on them. With little memory it is refused instead.
 constexpr std::size_t kLargestTensor = 1 << 20, kLargestBlock = 1 << 27;
+constexpr double kMostWork = 1e7;
 
 auto target() {
   static const auto chosen = std::map<std::string, void (*)(std::string_view)>{
@@ -41,6 +45,16 @@ BuildOptions lone_cpu() {
 Tensors small_inputs(const Engine& engine) {
   Shapes shapes;
   for (const TensorInfo& input : engine.inputs()) std::ranges::replace(shapes[input.name] = input.shape, -1, 4);
+  const onnx::ModelProto model = engine::parse(engine.serialize()).model;
+  double work = 0;
+  for (const ir::Value& value : lower::lower(model, engine::in_order(engine.inputs(), shapes)).graph.values) {
+    const int64_t each = value.is<ir::Reduce>() ? product(value.as<ir::Reduce>()->window).sample()
+                         : value.is<ir::Conv>()
+                             ? value.as<ir::Conv>()->weights.elements() / value.as<ir::Conv>()->filters()
+                             : 1;
+    work += static_cast<double>(product(value.shape).sample()) * static_cast<double>(each);
+  }
+  if (work > kMostWork) throw std::bad_alloc();
   return random_inputs(engine, shapes);
 }
 

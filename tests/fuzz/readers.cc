@@ -45,7 +45,9 @@ void try_cache(std::string_view bytes) {
 void try_engine(std::string_view bytes) {
   const fs::path path = as_file(bytes.starts_with('{') ? sealed(bytes) : std::string(bytes));
   inspect(path);
-  const Engine engine = load(path, lone_cpu());
+  LoadOptions untrusted = lone_cpu();
+  untrusted.recompile = true;
+  const Engine engine = load(path, untrusted);
   unless_refused([&] { run(engine); });
   engine.report();
   engine.serialize();
@@ -62,9 +64,7 @@ void try_flags(std::string_view bytes) {
   preprocess.add_to(command);
   BuildOptions options = lone_cpu();
   try {
-    std::vector<std::string> words = CLI::detail::split(std::string(bytes), '\n');
-    std::ranges::reverse(words);
-    command.parse(words);
+    cli::parse(command, CLI::detail::split(std::string(bytes), '\n'));
     options.profiles = shapes.profiles();
     preprocess.recipe();
   } catch (const CLI::ParseError&) {

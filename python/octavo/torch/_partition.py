@@ -116,11 +116,10 @@ class Partitioner:
             else:
                 inside.add(node)
                 waiting += node.all_input_nodes
-        nodes = list(self._module.graph.nodes)
-        leaving = [node for node in nodes if node in own and not own.issuperset(node.users)]
+        leaving = [node for node in sorted(own) if not own.issuperset(node.users)]
         return (
-            [node for node in nodes if node in inside],
-            [node for node in nodes if node in inputs],
+            sorted(inside),
+            sorted(inputs),
             [node for node in leaving if isinstance(self._values[0][node], torch.Tensor)],
         )
 

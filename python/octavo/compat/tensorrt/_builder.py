@@ -149,7 +149,7 @@ class _Build:
         precision = "int8" if config.get_flag(BuilderFlag.INT8) else precision
         options = options_from_environment() | {"shapes": [profile._shapes for profile in config._profiles]}
         options["keep_float"] += network._layers_above(DataType.INT8 if precision == "int8" else DataType.HALF)
-        is_quantized = any(layer._node.op_type == "QuantizeLinear" for layer in network._layers)
+        is_quantized = any(_is_quantized(layer._node.op_type) for layer in network._layers)
         if precision != "int8" or is_quantized:
             return self._build(precision, **options | ({"keep_float": []} if is_quantized else {}))
         if config.int8_calibrator is not None:
@@ -204,16 +204,22 @@ class _Build:
         old = old.encode() if isinstance(old, str) else bytes(old)
         if old:
             self._cache.write_bytes(old)
-        batches: Iterable[Any] | None = self._batches(calibrator)
-        if batches is not None and _calibrators.is_tensorrts(self._cache):
+        batches: Any = self._batches(calibrator)
+        if _calibrators.is_tensorrts(self._cache):
             first = list(itertools.islice(batches, 1))
             batches, method = (itertools.chain(first, batches), method) if first else (None, None)
         use = "reuse" if old else "replace"
-        engine = self._build("int8", calibration=batches, cache=self._cache, cache_use=use, method=method, **options)
-        if (new := self._cache.read_bytes()) != old:
-            for name in _calibrators.write_cache(calibrator, new):
-                self._logger.log(Severity.WARNING, f"TensorRT's cache was saved as {name}")
-        return engine
+        try:
+            return self._build("int8", calibration=batches, cache=self._cache, cache_use=use, method=method, **options)
+        finally:
+            # A finished calibration outlives a build that fails after it.
+            if self._cache.exists() and (new := self._cache.read_bytes()) != old:
+                for name in _calibrators.write_cache(calibrator, new):
+                    self._logger.log(Severity.WARNING, f"TensorRT's cache was saved as {name}")
+
+
+def _is_quantized(op: str) -> bool:
+    return op in ("QuantizeLinear", "DequantizeLinear") or op.startswith("QLinear") or op.endswith("Integer")
 
 
 class Builder(Closed):

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 import functools
+import io
 import os
 import zipfile
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ... import Error
+from ... import Error, _native
 from ... import torch as _octavo_torch
 from .._ported import lacking
 from . import _compile, dynamo, logging, ptq, ts
@@ -71,14 +72,15 @@ def save(
     if output_format not in ("exported_program", "torchscript"):
         raise lacking(f"the format '{output_format}'", "use exported_program or torchscript")
     inputs = arg_inputs if inputs is None else inputs
-    if isinstance(module, torch.export.ExportedProgram):
-        torch.export.save(module, file_path)
-    elif isinstance(module, torch.jit.ScriptModule):
-        torch.jit.save(module, file_path)
-    elif output_format == "torchscript":
-        torch.jit.save(_compile.as_script(module, inputs), file_path)
+    if not isinstance(module, (torch.export.ExportedProgram, torch.jit.ScriptModule)):
+        is_script = output_format == "torchscript"
+        module = _compile.as_script(module, inputs) if is_script else _compile.as_program(module, inputs, kwarg_inputs)
+    saved = io.BytesIO()
+    (torch.jit.save if isinstance(module, torch.jit.ScriptModule) else torch.export.save)(module, saved)
+    if hasattr(file_path, "write"):
+        file_path.write(saved.getvalue())
     else:
-        torch.export.save(_compile.as_program(module, inputs, kwarg_inputs), file_path)
+        _native.write_file(file_path, saved.getvalue())
 
 
 def load(file_path: str | os.PathLike[str] = "") -> Any:
