@@ -106,7 +106,7 @@ def main() -> None:
                 print(*rows[-1], file=sys.stderr)
     few, many = (f"{nodes:,}" for nodes in options.nodes)
     hardware = octavo.load(Path(__file__).resolve().parent.parent / "tests/formats/1.engine", "cpu").hardware
-    caption = f"Processor time and peak memory to build and run once, on one thread of {hardware}. INT8 is without the budget."
+    caption = f"{hardware}. Processor time and peak memory to build and run once, on one thread and with no budget."
     tables.publish(
         "scaling", caption, ["Graph", "Precision", few, many, "Growth", few, many, "Growth"], rows, options.write
     )

@@ -56,7 +56,7 @@ foreach(checks address,undefined thread)
   target_compile_options(core_${name} PUBLIC -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   target_link_options(core_${name} PUBLIC -fsanitize=${checks})
   add_unit_tests(unit_tests_${name} core_${name} EXCLUDE_FROM_ALL)
-  set_target_properties(core_${name} unit_tests_${name} PROPERTIES OCTAVO_IS_CHECKED ON EXPORT_COMPILE_COMMANDS OFF)
+  set_target_properties(core_${name} unit_tests_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
 
 # A weak function in these objects could be linked into code that runs on any processor.

@@ -27,7 +27,8 @@ def _on_this_worker(engine: Engine | bytes | Path, device: str | None) -> Engine
     is_worker = context is not None and context.worker.mode == ray.WORKER_MODE
     threads = max(int(context.get_assigned_resources().get("CPU", 1)), 1) if context and is_worker else None
     if isinstance(engine, Engine):
-        engine, device = engine.serialize(), device or engine.device.partition(":")[0]
+        device = device or engine.device.partition(":")[0]
+        engine = engine.serialize()
     return deserialize(engine, device, threads) if isinstance(engine, bytes) else load(engine, device, threads)
 
 
