@@ -10,6 +10,14 @@ if(SKBUILD)
   set_target_properties(octavo PROPERTIES INSTALL_RPATH "${beside_the_package}")
   install(TARGETS _native LIBRARY DESTINATION .)
   install(PROGRAMS launcher.py DESTINATION "${SKBUILD_SCRIPTS_DIR}" RENAME octavo)
+  # The terms of the libraries that are compiled in or bundled, where the system has them.
+  foreach(package libbz2-1.0 libcli11-dev libexif-dev libfmt-dev libpng-dev libprotobuf-dev libssl3 libturbojpeg0-dev
+                  libxxhash-dev libzip-dev nlohmann-json3-dev)
+    if(EXISTS "/usr/share/doc/${package}/copyright")
+      file(REAL_PATH "/usr/share/doc/${package}/copyright" terms)
+      install(FILES "${terms}" DESTINATION "${SKBUILD_METADATA_DIR}/licenses" RENAME ${package})
+    endif()
+  endforeach()
 else()
   # Makes <build>/python importable as it stands.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY octavo)

@@ -7,7 +7,7 @@ import pytest
 
 import graphs
 import octavo
-from support import GPU_ENV, assert_close, call, onnx_runtime
+from support import GPU_ENV, HAS_GPU, assert_close, call, onnx_runtime
 
 SEEDS = int(os.environ.get("OCTAVO_TEST_SEEDS", "120"))
 
@@ -102,7 +102,7 @@ def test_random_graph(seed, tmp_path):
     int8.save(tmp_path / "e")
     assert_close(int8.run(inputs), onnx_runtime(tmp_path / "q.onnx", inputs), 30)
     np.savez(tmp_path / "x.npz", **inputs)
-    runtime = "cuda" if seed in range(0, 120, 6) else "portable"
+    runtime = "cuda" if HAS_GPU or seed in range(0, 120, 6) else "portable"
     assert (
         "match the reference" in call("check_layers", tmp_path / "e", tmp_path / "x.npz", runtime, env=GPU_ENV).stdout
     )

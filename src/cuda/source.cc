@@ -251,8 +251,9 @@ std::string StepSource::print_convolution(const plan::Convolution& conv) {
     text += constant("kDilation" + suffix, conv.dilation[axis]) + constant("kPad" + suffix, conv.pad_before[axis]);
     text += constant("kCuts" + suffix, most_cut_taps(conv, axis));
     // Left out where unused, so that more layers share a kernel.
-    text += getter("int", extent, size(conv.is_pointwise() ? 1 : conv.size[axis]));
-    text += getter("Divisor", "output_" + extent, divisor(conv.is_pointwise() ? 1 : conv.outputs[axis]));
+    const bool is_unused = conv.is_pointwise() && !conv.is_depthwise;
+    text += getter("int", extent, size(is_unused ? 1 : conv.size[axis]));
+    text += getter("Divisor", "output_" + extent, divisor(is_unused ? 1 : conv.outputs[axis]));
   }
   text += getter("int", "rows", size(product(step_.rows)));
   text += getter("Divisor", "padded_line", divisor(can_shift(conv) ? padded_line(conv) : 1));
