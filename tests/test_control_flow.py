@@ -75,6 +75,18 @@ def test_what_comes_before_a_selection_is_quantized(tmp_path):
         assert_close(engine.run(inputs), onnx_runtime(tmp_path / "qdq.onnx", inputs), 40)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("declared", [[2, 4, 0], [2, 4, "none"]])
+def test_reductions_over_nothing(declared, device, tmp_path):
+    g = graphs.Graph()
+    x = g.input("x", declared)
+    product = g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]))
+    model = g.save(tmp_path / "m.onnx", g.Softmax(x), g.ReduceSum(g.Exp(x), [2]), g.ReduceSum(x), product)
+    results = run_on(device, model, {"x": np.zeros((2, 4, 0), np.float32)}).values()
+    assert sorted(y.shape for y in results) == [(1, 1, 1), (2, 4, 0), (2, 4, 1), (2, 4, 4)]
+    assert not any(y.any() for y in results)
+
+
 def test_shapes_may_be_inputs(tmp_path):
     g = graphs.Graph()
     engine = octavo.build(g.save(tmp_path / "m.onnx", g.Reshape(g.input("x", [24]), g.input("shape", [2], np.int64))))

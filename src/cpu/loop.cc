@@ -95,7 +95,7 @@ class Loop final : public Operation {
       const Cursor at{state.buffers, state.workspaces[worker].data<char>(), static_cast<int>(first_lane),
                       static_cast<int>(std::min<int64_t>(shape_.lanes, lanes_ - first_lane))};
       body_.begin(at);
-      if (term_) term_->begin(at);
+      if (term_ && window_ > 0) term_->begin(at);
       for (int64_t row = first_row, end = std::min(rows_, first_row + task_rows); row < end; row += shape_.rows) {
         const int count = static_cast<int>(std::min<int64_t>(shape_.rows, end - row));
         body_.store(at, row, count, term_ ? reduce(*term_, at, row, count) : Rows{});

@@ -16,7 +16,7 @@ from .._build import build
 from .._native import Error
 
 Shape = tuple[int, ...]
-# PyTorch's own GPU kernels round to TF32, and a half module to FP16.
+# A half module rounds to FP16, and a user may have let products round to TF32.
 MOST_ERROR = 0.02
 OPSET = 18
 
@@ -163,6 +163,17 @@ def _error_between(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float((actual - expected).norm() / expected.norm().clamp_min(1e-6))
 
 
+@contextlib.contextmanager
+def without_cudnn() -> Iterator[None]:
+    """Its convolutions round to TF32 by default, which a deep network can magnify past MOST_ERROR."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
+@without_cudnn()
 def check(flat: nn.Module, inputs: Inputs, path: Path) -> None:
     """Exporters have bugs. This runs on the CPU, which has no kernels to compile."""
     try:
