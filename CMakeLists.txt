@@ -60,7 +60,7 @@ target_link_libraries(octavo_cli PRIVATE octavo CLI11::CLI11 fmt::fmt nlohmann_j
 # Where NVIDIA's Python packages put NVRTC. The loader looks there after LD_LIBRARY_PATH.
 set(nvrtc_folders nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
 list(TRANSFORM nvrtc_folders PREPEND "${Python_SITELIB}/" OUTPUT_VARIABLE CMAKE_BUILD_RPATH)
-set_target_properties(octavo PROPERTIES BUILD_RPATH "${CMAKE_BUILD_RPATH}")
+set_target_properties(octavo PROPERTIES BUILD_RPATH "${CMAKE_BUILD_RPATH}" INSTALL_RPATH "$ORIGIN")
 
 if(OCTAVO_PYTHON)
   add_subdirectory(python)
