@@ -40,7 +40,7 @@ onnx::ModelProto engine::signed_form(onnx::ModelProto model) {
     const std::vector<int> zero = to_vector<int>(zeros);
     if (zeros.dtype() != DType::UInt8 && std::ranges::count(zero, 0) == std::ssize(zero)) continue;
 
-    if (quantizes && zero.size() == 1) {
+    if (quantizes && zero.size() == 1 && constant(node.input(1)).elements() == 1) {
       const int lowest = zeros.dtype() == DType::Int8 ? -128 : 0,
                 reach = std::max(zero[0] - lowest, lowest + 255 - zero[0]);
       const float scale = to_vector<float>(constant(node.input(1))).at(0) * static_cast<float>(reach) / 127;
