@@ -33,7 +33,7 @@ class Mutator {
   }
 
   template <class List>
-  auto& one_of(List& list) {
+  List::value_type& one_of(List& list) {
     return list[below(static_cast<int>(list.size()))];
   }
 
