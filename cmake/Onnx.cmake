@@ -44,5 +44,15 @@ target_include_directories(octavo_onnx SYSTEM PUBLIC "${OCTAVO_ONNX_ROOT}" "${ge
 target_compile_definitions(octavo_onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=octavo_onnx ONNX_USE_LITE_PROTO=1
                                               __ONNX_NO_DOC_STRINGS)
 # Mostly tables of operator schemas: optimising them takes minutes and gains nothing.
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O0;-w;-ffunction-sections")
+target_compile_options(octavo_onnx PRIVATE -O0 -w -ffunction-sections)
+set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -O2)
+# Those of one name, such as every defs.cc, make one unit.
+set_target_properties(octavo_onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)
+foreach(source IN LISTS sources)
+  if(source MATCHES "/defs/[a-z_]+/(defs|old|utils)\\.cc$")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  elseif(source MATCHES "/onnx/(common|defs)/[a-z_]+\\.cc$")
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP in_${CMAKE_MATCH_1})
+  endif()
+endforeach()
 target_link_libraries(octavo_onnx PUBLIC protobuf::libprotobuf-lite)

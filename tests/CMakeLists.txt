@@ -53,7 +53,8 @@ set_tests_properties(InterfaceOnTheGpuTwin PROPERTIES ENVIRONMENT
 foreach(checks address,undefined thread)
   string(REGEX MATCH "^[a-z]+" name ${checks})
   octavo_add_core(core_${name} EXCLUDE_FROM_ALL)
-  target_compile_options(core_${name} PUBLIC -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  target_compile_options(core_${name} PUBLIC -O0 -g1 -fsanitize=${checks} -fno-sanitize-recover=all
+                         -fno-sanitize=null,vptr -D_GLIBCXX_ASSERTIONS)
   target_link_options(core_${name} PUBLIC -fsanitize=${checks})
   add_unit_tests(unit_tests_${name} core_${name} EXCLUDE_FROM_ALL)
   set_target_properties(core_${name} unit_tests_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -25,14 +25,16 @@ SAMPLES = graphs.normal(160, 8, 16, 16) * np.linspace(0.2, 3, 160, dtype=np.floa
 
 @pytest.fixture(scope="module")
 def ray():
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Other tests keep the cores busy, and Ray would yield to them and then time out.
+    patience = {f"RAY_SERVE_PROXY_{check}_CHECK_TIMEOUT_S": "300" for check in ("READY", "HEALTH")}
+    os.environ.update(patience, RAY_worker_niceness="0", RAY_USAGE_STATS_ENABLED="0")
     ray = pytest.importorskip("ray")
     import octavo.ray  # noqa: F401
 
     paths = [BUILD / "python", ROOT / "tests", ROOT / "examples", *os.environ.get("PYTHONPATH", "").split(":")]
     environment = {"env_vars": {"PYTHONPATH": ":".join(map(str, filter(None, paths)))}}
     ray.init(
-        "local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20, runtime_env=environment
+        "local", num_cpus=4, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20, runtime_env=environment
     )
     yield ray
     ray.shutdown()
@@ -123,6 +125,7 @@ def test_the_server_batches_requests_and_refuses_a_bad_one_alone(ray, model, tmp
 
     with ThreadPoolExecutor(32) as clients:
         bad, *answers = clients.map(ask, [SAMPLES[0, :3], *SAMPLES])
+    serve.shutdown()
     assert "'x'" in bad["error"]
     assert max(answer["batch"] for answer in answers) > 1
     for name, expected in onnx_runtime(model, {"x": SAMPLES}).items():

@@ -37,6 +37,8 @@ int copy_out(const std::string& text, char* to) {
   return 0;
 }
 
+// Reading those in <math.h> would be a third of a small kernel's time.
+constexpr const char* kWithoutSpecialFunctions = "-D_GLIBCXX_BITS_SPECFUN_H";
 constexpr const char* kLog = "see the host compiler's errors above";
 
 }  // namespace
@@ -62,10 +64,10 @@ int nvrtcCompileProgram(Program* program, int, const char* const*) {
   const fs::path folder = fs::path(TWIN_KERNELS) / std::to_string(gettid());
   fs::create_directories(folder);
   for (const auto& [name, text] : program->files) std::ofstream(folder / name) << text;
-  const bool built =
-      run({TWIN_COMPILER, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off",
-           "-fno-strict-aliasing", "-march=native", "-fno-gnu-unique", "-fsanitize=alignment",
-           "-fsanitize-undefined-trap-on-error", folder / "step.cc", TWIN_DRIVER, "-o", folder / "step.so"});
+  const bool built = run({TWIN_COMPILER, "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off",
+                          "-fno-strict-aliasing", "-march=native", "-fno-gnu-unique", "-fsanitize=alignment",
+                          "-fsanitize-undefined-trap-on-error", kWithoutSpecialFunctions, folder / "step.cc",
+                          TWIN_DRIVER, "-o", folder / "step.so"});
   if (built) fs::rename(folder / "step.so", program->image);
   fs::remove_all(folder);
   return built ? 0 : 1;
