@@ -46,12 +46,12 @@ target_compile_definitions(octavo_onnx PUBLIC ONNX_ML=1 ONNX_NAMESPACE=octavo_on
 # Mostly tables of operator schemas: optimising them takes minutes and gains nothing.
 target_compile_options(octavo_onnx PRIVATE -O0 -w -ffunction-sections)
 set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -O2)
-# Those of one name, such as every defs.cc, make one unit.
+# Its files make a few units too, less one whose specialisations must come before their uses.
 set_target_properties(octavo_onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)
 foreach(source IN LISTS sources)
   if(source MATCHES "/defs/[a-z_]+/(defs|old|utils)\\.cc$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
-  elseif(source MATCHES "/onnx/(common|defs)/[a-z_]+\\.cc$")
+  elseif(NOT source MATCHES "tensor_proto_util" AND source MATCHES "/onnx/(common|defs)/[a-z_]+\\.cc$")
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP in_${CMAKE_MATCH_1})
   endif()
 endforeach()
