@@ -68,6 +68,13 @@ def test_local_functions_and_nodes_out_of_order(tmp_path):
     assert_close(octavo.build(tmp_path / "m.onnx").run(x), {"y": 2 * x * np.tanh(np.log1p(np.exp(x)))}, 100)
 
 
+def test_functions_whose_definition_depends_on_types(tmp_path):
+    g = graphs.Graph(opset=23)
+    x = g.RMSNormalization(g.input("x", [2, 3, 32, 32]), g.normal(32))
+    model = g.save(tmp_path / "m.onnx", g.Gelu(g.Gelu(g.Attention(x, x, x)), approximate="tanh"))
+    assert_close(octavo.build(model, device="cpu").run(INPUTS), onnx_runtime(model, INPUTS), 100)
+
+
 def test_outputs_that_are_inputs_constants_or_read_again(tmp_path):
     g = graphs.Graph()
     x = g.input("x", ["batch", 3, 32, 32])
