@@ -102,7 +102,7 @@ void write_file(const fs::path& path, std::string_view bytes) {
   // Not the process's number, which containers share.
   const fs::path partial = target.parent_path() / fmt::format(".octavo-{:x}.partial", std::random_device()());
   const bool is_stored =
-      store_unnamed(partial, bytes, target) || store(File(std::fopen(partial.c_str(), "wbe")), bytes, target);
+      store_unnamed(partial, bytes, target) || store(File(std::fopen(partial.c_str(), "wbxe")), bytes, target);
   if (!is_stored || std::rename(partial.c_str(), target.c_str()) != 0) {
     const int error = errno;
     unlink(partial.c_str());

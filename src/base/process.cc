@@ -57,9 +57,9 @@ void Child::wait() {
 
 TemporaryFolder::TemporaryFolder()
     : path([] {
-        std::error_code ignored;
-        std::string name = std::filesystem::temp_directory_path(ignored) / "octavo-XXXXXX";
-        if (mkdtemp(name.data()) == nullptr)
+        std::error_code error;
+        std::string name = std::filesystem::temp_directory_path(error) / "octavo-XXXXXX";
+        if (error || mkdtemp(name.data()) == nullptr)
           fail("cannot make the folder {}; set TMPDIR to one that is writable", name);
         return name;
       }()) {}

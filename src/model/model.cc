@@ -34,8 +34,7 @@ void load_external_data(onnx::TensorProto& tensor, const fs::path& model_path) {
   const fs::path folder = model_path.parent_path();
   within(fmt::format("weight '{}'", tensor.name()), [&] {
     fs::path location;
-    std::uint64_t offset = 0, length = element_count({tensor.dims().begin(), tensor.dims().end()}) *
-                                       size_of(to_dtype(tensor.data_type()));
+    std::uint64_t offset = 0, length = kToTheEnd;
     for (const auto& entry : tensor.external_data()) {
       if (entry.key() == "location") location = fs::path(entry.value()).lexically_normal();
       if (entry.key() == "offset") offset = parse_count(entry.value());
@@ -47,6 +46,8 @@ void load_external_data(onnx::TensorProto& tensor, const fs::path& model_path) {
     if (std::error_code ignored; !fs::exists(folder / location, ignored)) {
       fail("its file {} is missing; copy it along with the model", (folder / location).string());
     }
+    if (length == kToTheEnd)
+      length = element_count({tensor.dims().begin(), tensor.dims().end()}) * size_of(to_dtype(tensor.data_type()));
     tensor.set_raw_data(read_file(folder / location, offset, length));
     if (tensor.raw_data().size() != length) {
       fail("its file {} is cut short; copy or export it again", (folder / location).string());
